@@ -1,0 +1,23 @@
+"""The retrieval encoder: passages and questions into one space."""
+
+from collections.abc import Sequence
+
+from memrouter.models.encoders import SentenceEncoder
+from memrouter.models.runtime import Runtime
+from memrouter.profiles import EncoderSpec
+
+
+class Embedder:
+    def __init__(self, spec: EncoderSpec, runtime: Runtime) -> None:
+        self._spec = spec
+        self._encoder = SentenceEncoder(spec.model, runtime)
+
+    def _encode(self, prefix: str, texts: Sequence[str]) -> list[list[float]]:
+        vectors: list[list[float]] = self._encoder.encode([prefix + t for t in texts]).tolist()
+        return vectors
+
+    def passages(self, texts: Sequence[str]) -> list[list[float]]:
+        return self._encode(self._spec.passage_prefix, texts)
+
+    def questions(self, texts: Sequence[str]) -> list[list[float]]:
+        return self._encode(self._spec.query_prefix, texts)

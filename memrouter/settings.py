@@ -1,0 +1,40 @@
+"""The settings of `Memory`. The service adds its own, and reads them from the environment."""
+
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, SecretStr
+
+from memrouter.wire import Wire
+
+
+class MemorySettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    store: Annotated[str, Field(min_length=1)] = "memrouter-data"
+    collection: Annotated[str, Field(pattern=r"^[\w-]+$")] = "memrouter"
+    qdrant_api_key: SecretStr | None = None
+
+    profile: Literal["default", "multilingual", "paper"] | None = None
+    router: str | None = None
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    encoder: str | None = None
+
+    reader: str | None = None
+    reader_url: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    reader_api_key: SecretStr | None = None
+    reader_timeout: PositiveFloat = 30
+    reader_retries: Annotated[int, Field(ge=0, le=10)] = 2
+    reader_concurrency: PositiveInt = 8
+    reader_tokens: Annotated[int, Field(ge=512)] = 6_000
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "float32"] = "auto"
+    threads: PositiveInt | None = None
+
+    timezone: ZoneInfo = ZoneInfo("UTC")
+    require_tenant: bool = False
+
+    @property
+    def wire(self) -> Wire:
+        return Wire(self.timezone, self.require_tenant)

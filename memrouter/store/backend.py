@@ -1,0 +1,116 @@
+"""What the store needs of Qdrant, embedded or remote."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+from uuid import uuid4
+
+from pydantic import BaseModel, Field
+
+from memrouter.errors import SetupError
+from memrouter.profiles import EncoderSpec
+from memrouter.store.filters import AllOf, AnyOf, Between, Condition, HasId
+
+FORMAT_VERSION = 1
+
+DENSE = "dense"
+WORDS = "words"
+CONTEXT_WORDS = "context_words"
+
+KEYWORD_FIELDS = (
+    "tenant",
+    "kind",
+    "conversation_id",
+    "speaker",
+    "speaker_id",
+    "content_type",
+    "reason",
+    "context_turn_id",
+)
+RANGE_FIELDS = ("time", "written", "context_time", "context_written")
+
+Payload = dict[str, Any]
+# One row for each passage of a turn; the best row is the turn's score.
+Dense = list[list[float]]
+
+
+class Sparse(NamedTuple):
+    indices: list[int]
+    values: list[float]
+
+
+@dataclass
+class Point:
+    id: str
+    payload: Payload
+    vectors: dict[str, Dense | Sparse] = field(default_factory=dict)
+
+
+class Hit(NamedTuple):
+    id: str
+    score: float
+    payload: Payload
+
+
+class Manifest(BaseModel):
+    """What a generation of the store was made with."""
+
+    format_version: int = FORMAT_VERSION
+    generation: str = Field(default_factory=lambda: uuid4().hex[:12])
+    profile: str
+    encoder: EncoderSpec
+    size: int
+
+    @classmethod
+    def read(cls, fields: Payload) -> "Manifest":
+        if fields.get("format_version") != FORMAT_VERSION:
+            raise SetupError(
+                f"the store has format {fields.get('format_version')} and this release reads "
+                f"{FORMAT_VERSION}; upgrade memrouter"
+            )
+        return cls.model_validate(fields)
+
+
+class Backend(Protocol):
+    manifest: Manifest
+    # Whether other processes may use the store at the same time.
+    shared: bool
+
+    def upsert(self, points: Sequence[Point], only_if: Condition | None = None) -> None:
+        """Searchable on return. `only_if` guards existing points; absent ones are inserted."""
+
+    def retrieve(self, ids: Sequence[str], vectors: bool = False) -> list[Point]: ...
+
+    def scroll(
+        self, where: Condition, limit: int, start: str | None, fields: Sequence[str] | None = None
+    ) -> tuple[list[Point], str | None]:
+        """A page in id order, and where the next one starts."""
+
+    def count(self, where: Condition) -> int: ...
+
+    def search(
+        self,
+        using: str,
+        vector: Dense | Sparse,
+        where: Condition,
+        limit: int,
+        fields: Sequence[str],
+        corpus: Condition | None = None,
+    ) -> list[Hit]:
+        """`corpus` is the set of points that a sparse search takes its IDF from."""
+
+    def flush(self) -> None:
+        """Makes every write so far durable."""
+
+    def close(self) -> None: ...
+
+
+def older_than(points: Sequence[Point]) -> Condition:
+    """Matches a stored point whose version is below that of its replacement."""
+    by_version = defaultdict(list)
+    for point in points:
+        by_version[point.payload["version"]].append(point.id)
+    return AnyOf(
+        [AllOf([HasId(ids), Between("version", high=v - 1)]) for v, ids in by_version.items()]
+    )
