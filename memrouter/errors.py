@@ -1,5 +1,8 @@
 """Three kinds of failure, each with its own response."""
 
+import traceback
+from pathlib import Path
+
 from pydantic import ValidationError
 
 
@@ -23,6 +26,10 @@ class Unavailable(MemRouterError):
     """A dependency is down: retry, and commit nothing meanwhile."""
 
 
+class EndpointFailed(MemRouterError):
+    """A language model gave no usable reply to one request."""
+
+
 def describe(error: ValidationError) -> str:
     """Name each wrong field without quoting its value, which may be chat text or a secret."""
     problems = []
@@ -35,3 +42,9 @@ def describe(error: ValidationError) -> str:
 
 def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
+
+
+def locate_crash(error: BaseException) -> str:
+    """An unexpected error's type and place. Its message is left out: it may quote chat text."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"

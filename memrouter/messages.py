@@ -267,6 +267,8 @@ class Answer(Message):
     citations: list[TurnRef] = []
     memories: list[Remembered] = []
     error: Problem | None = None
+    # Memories were left out so that the answer fits one record.
+    truncated: bool = False
 
     @field_serializer("memories", when_used="json")
     def _compact(self, memories: list[Remembered]):  # type: ignore[no-untyped-def]
@@ -274,7 +276,9 @@ class Answer(Message):
         return [memory.model_dump(mode="json", exclude_none=True) for memory in memories]
 
     def to_json(self) -> str:
-        return self.model_dump_json(exclude=None if self.error else {"error"})
+        return self.model_dump_json(
+            exclude={f for f in ("error", "truncated") if not vars(self)[f]}
+        )
 
 
 class Decision(Message):

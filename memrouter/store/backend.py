@@ -30,6 +30,8 @@ KEYWORD_FIELDS = (
 )
 RANGE_FIELDS = ("time", "written", "context_time", "context_written")
 
+ALL_VALUES = 100_000_000
+
 Payload = dict[str, Any]
 # One row for each passage of a turn; the best row is the turn's score.
 Dense = list[list[float]]
@@ -83,11 +85,14 @@ class Backend(Protocol):
     def retrieve(self, ids: Sequence[str], vectors: bool = False) -> list[Point]: ...
 
     def scroll(
-        self, where: Condition, limit: int, start: str | None, fields: Sequence[str] | None = None
+        self, where: Condition, limit: int, start: str | None
     ) -> tuple[list[Point], str | None]:
         """A page in id order, and where the next one starts."""
 
     def count(self, where: Condition) -> int: ...
+
+    def distinct(self, key: str, where: Condition) -> list[str]:
+        """The values of a keyword field, sorted."""
 
     def search(
         self,

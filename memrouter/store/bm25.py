@@ -35,3 +35,8 @@ def document_vector(text: str) -> Sparse:
 def query_vector(text: str) -> Sparse:
     vector = _BM25.embed_query(_segment(text))
     return Sparse(vector.indices, vector.values)
+
+
+def terms(text: str) -> set[int]:
+    """The distinct stemmed words of a text, less stop words."""
+    return set(query_vector(text).indices)

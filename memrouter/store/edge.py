@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from memrouter.errors import SetupError, StoreInUse, Unavailable, first_line
 from memrouter.files import write_atomically
 from memrouter.store.backend import (
+    ALL_VALUES,
     CONTEXT_WORDS,
     DENSE,
     KEYWORD_FIELDS,
@@ -55,7 +56,9 @@ def _create(path: Path, size: int) -> edge.EdgeShard:
     passages = edge.MultiVectorConfig(edge.MultiVectorComparator.MaxSim)
     bm25 = edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)
     config = edge.EdgeConfig(
-        vectors={DENSE: edge.EdgeVectorParams(size, edge.Distance.Dot, multivector_config=passages)},
+        vectors={
+            DENSE: edge.EdgeVectorParams(size, edge.Distance.Dot, multivector_config=passages)
+        },
         sparse_vectors={WORDS: bm25, CONTEXT_WORDS: bm25},
     )
     path.mkdir(parents=True)
@@ -134,9 +137,9 @@ class EdgeBackend:
             return [_point(record) for record in shard.retrieve(list(ids), True, vectors)]
 
     def scroll(
-        self, where: Condition, limit: int, start: str | None, fields: Sequence[str] | None = None
+        self, where: Condition, limit: int, start: str | None
     ) -> tuple[list[Point], str | None]:
-        request = edge.ScrollRequest(start, limit, _filter(where), list(fields) if fields else True)
+        request = edge.ScrollRequest(start, limit, _filter(where), True)
         with self._engine() as shard:
             records, following = shard.scroll(request)
         return [_point(record) for record in records], str(following) if following else None
@@ -144,6 +147,11 @@ class EdgeBackend:
     def count(self, where: Condition) -> int:
         with self._engine() as shard:
             return shard.count(edge.CountRequest(True, _filter(where)))
+
+    def distinct(self, key: str, where: Condition) -> list[str]:
+        with self._engine() as shard:
+            hits = shard.facet(edge.FacetRequest(key, ALL_VALUES, filter=_filter(where))).hits
+        return sorted(str(hit.value) for hit in hits if hit.count)
 
     def search(
         self,

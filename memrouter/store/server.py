@@ -9,7 +9,9 @@ from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
 from memrouter.errors import SetupError, Unavailable, first_line
+from memrouter.progress import batched
 from memrouter.store.backend import (
+    ALL_VALUES,
     CONTEXT_WORDS,
     DENSE,
     KEYWORD_FIELDS,
@@ -26,7 +28,7 @@ from memrouter.store.filters import Condition, translate
 # The first version that can take IDF from one tenant's points alone.
 _OLDEST_SERVER = (1, 19)
 # Well below the 32 MB at which the server drops a request.
-_REQUEST_BYTES = 8_000_000
+_REQUEST_BYTES = 4_000_000
 
 
 def _filter(condition: Condition) -> Any:
@@ -47,19 +49,9 @@ def _point(record: Any) -> Point:
     return Point(str(record.id), record.payload or {}, vectors)
 
 
-def _requests(points: Sequence[Point]) -> Iterator[list[Point]]:
-    request: list[Point] = []
-    total = 0
-    for point in points:
-        rows: Any = point.vectors.get(DENSE, [])
-        size = 4 * len(repr(point.payload)) + 24 * sum(map(len, rows))
-        if request and total + size > _REQUEST_BYTES:
-            yield request
-            request, total = [], 0
-        request.append(point)
-        total += size
-    if request:
-        yield request
+def _request_bytes(point: Point) -> int:
+    rows: Any = point.vectors.get(DENSE, [])
+    return 4 * len(repr(point.payload)) + 24 * sum(map(len, rows))
 
 
 @contextmanager
@@ -137,7 +129,7 @@ class ServerBackend:
         return name
 
     def upsert(self, points: Sequence[Point], only_if: Condition | None = None) -> None:
-        for request in _requests(points):
+        for request in batched(points, _REQUEST_BYTES, _request_bytes):
             rows = [
                 models.PointStruct(
                     id=point.id,
@@ -163,17 +155,22 @@ class ServerBackend:
         return [_point(record) for record in records]
 
     def scroll(
-        self, where: Condition, limit: int, start: str | None, fields: Sequence[str] | None = None
+        self, where: Condition, limit: int, start: str | None
     ) -> tuple[list[Point], str | None]:
         with _translated_errors():
             records, following = self._client.scroll(
-                self._collection, _filter(where), limit, offset=start, with_payload=fields or True
+                self._collection, _filter(where), limit, offset=start
             )
         return [_point(record) for record in records], str(following) if following else None
 
     def count(self, where: Condition) -> int:
         with _translated_errors():
             return self._client.count(self._collection, _filter(where), exact=True).count
+
+    def distinct(self, key: str, where: Condition) -> list[str]:
+        with _translated_errors():
+            hits = self._client.facet(self._collection, key, _filter(where), ALL_VALUES).hits
+        return sorted(str(hit.value) for hit in hits if hit.count)
 
     def search(
         self,

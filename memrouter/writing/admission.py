@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from memrouter.messages import Context, Decision, Turn
 from memrouter.models.embedder import Embedder
-from memrouter.routing.cases import Case
-from memrouter.routing.router import Router, Verdict
+from memrouter.routing.cases import Case, Judge, Verdict
 from memrouter.store.markers import Markers, extents_of
 from memrouter.store.records import Conversation, TurnRecord, turn_point_id
 from memrouter.store.store import Store
@@ -55,7 +54,7 @@ def as_case(record: TurnRecord, history: Sequence[Context | None]) -> Case:
 @dataclass
 class Admission:
     store: Store
-    router: Router
+    router: Judge
     embedder: Embedder
     threshold: float
 

@@ -1,0 +1,63 @@
+"""`publish` and `ingest`: chat logs in."""
+
+import json
+import time
+from collections import Counter
+
+from typer import Exit
+
+from memrouter.messages import Decision
+from memrouter.progress import batched
+from memrouter_consumer.cli import options
+from memrouter_consumer.cli.terminal import Reading, show_unknown_language
+
+
+def publish(
+    files: options.Files,
+    bootstrap_servers: options.Brokers = None,
+    timezone: options.Timezone = None,
+    config: options.Config = None,
+) -> None:
+    """Send chat logs to the turns topic. Exits 1 if a row was refused, after sending the rest."""
+    settings = options.settings_from(config, bootstrap_servers=bootstrap_servers, timezone=timezone)
+    from memrouter_consumer.client import Client
+
+    reading = Reading(files, "Publishing")
+    published = Client(settings).send(reading.values(settings.wire.event))
+    print(json.dumps({"published": published, "refused": reading.refused}))
+    raise Exit(int(reading.refused > 0))
+
+
+def ingest(
+    files: options.Files,
+    store: options.Store = None,
+    profile: options.Profile = None,
+    router: options.Router = None,
+    threshold: options.Threshold = None,
+    timezone: options.Timezone = None,
+    config: options.Config = None,
+) -> None:
+    """Store chat logs with no broker. Exits 1 if a row was refused, after storing the rest."""
+    settings = options.settings_from(
+        config, store=store, profile=profile, router=router, threshold=threshold, timezone=timezone
+    )
+    from memrouter.memory import Memory
+
+    reading = Reading(files, "Ingesting")
+    tally = Counter(dict.fromkeys(["turns", "stored", "unknown_language", "changes"], 0))
+    with Memory(settings) as memory:
+        memory.prepare_to_write()
+        started = time.monotonic()
+        for batch in batched(reading.values(settings.wire.event), settings.batch_size):
+            for outcome in memory.apply(batch):
+                if isinstance(outcome, Decision):
+                    tally["turns"] += 1
+                    tally["stored"] += outcome.op == "ADD"
+                    tally["unknown_language"] += outcome.reason == "unknown_language"
+                else:
+                    tally["changes"] += 1
+    seconds = round(time.monotonic() - started, 2)
+    print(json.dumps({**tally, "refused": reading.refused, "seconds": seconds}))
+    share = tally["unknown_language"] / max(tally["turns"], 1)
+    show_unknown_language(share, memory.models.profile_name)
+    raise Exit(int(reading.refused > 0))

@@ -1,0 +1,153 @@
+"""A small encoder-decoder (flan-t5) as the reader.
+
+It finds a phrase in a few short passages well, and does little else. So dates,
+lists and newer statements are worked out around it, and its words are checked.
+"""
+
+import re
+from collections.abc import Sequence
+
+from memrouter.answering.attribution import is_about_another, subject_of
+from memrouter.answering.kinds import Kind, asks_about_present
+from memrouter.answering.reading import NOT_FOUND, Reading, best_support
+from memrouter.answering.timing import answer_when
+from memrouter.models.generator import Generated, Generator
+from memrouter.retrieval.candidates import Query
+from memrouter.retrieval.found import Found
+from memrouter.retrieval.people import without_address
+from memrouter.store import bm25
+
+# The wordings that flan-t5 was tuned on. The second lets it decline, and it does so too readily.
+_PLAIN = "Read this and answer the question\n\n{memories}\n\n{question}"
+_WARY = '{memories}\n\n{question} (If the question is unanswerable, say "unanswerable")'
+
+# More memories than this distract it.
+_READ_TOGETHER = 3
+_READ_APART = 7
+_ANSWER_TOKENS = 32
+# Reranker logits: below the first the wary prompt is used, and below the second nothing fits.
+_DOUBTFUL, _UNRELATED = -2.0, -8.0
+# The log-probability from which a reading of a single memory is believed.
+_CONFIDENT = -0.8
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
+_OWN = re.compile(r"^(?:my|our) ", re.I)
+_CHANGE = re.compile(
+    r"\b(mov(?:ed|ing)|now|switch\w*|chang\w+|new|no longer|instead|actually|quit|correction)\b",
+    re.I,
+)
+
+
+def _quote(memory: Found, query: Query) -> str:
+    """The memory without its greetings and its questions back, which only distract."""
+    prompt = without_address(memory.prompted_by, query.speakers)
+    sentences = _SENTENCE_END.split(without_address(memory.passage, query.speakers))
+    wanted = set(query.terms.indices)
+
+    def is_filler(sentence: str) -> bool:
+        exclaims = sentence.endswith("!") and len(sentence.split()) <= 4 and not prompt
+        return (exclaims or sentence.endswith("?")) and not bm25.terms(sentence) & wanted
+
+    text = " ".join([each for each in sentences if not is_filler(each)] or sentences)
+    said = f'{memory.speaker} said: "{text}"'
+    if prompt and memory.record.context:
+        verb = "asked" if prompt.endswith("?") else "said"
+        return f'{memory.record.context.speaker} {verb}: "{prompt}" {said}'
+    return said
+
+
+def _is_supported(answer: str, quotes: str) -> bool:
+    """False for a name or thing that the model made up."""
+    words = bm25.terms(answer)
+    return not words or answer.lower() in ("yes", "no") or bool(words & bm25.terms(quotes))
+
+
+class ExtractiveReader:
+    def __init__(self, model: Generator) -> None:
+        self._model = model
+
+    def read(self, query: Query, kind: Kind, found: Sequence[Found]) -> Reading:
+        logits = [each.relevance for each in found if each.relevance is not None]
+        if max(logits, default=0) < _UNRELATED and kind != "inference":
+            return NOT_FOUND
+        doubtful = max(logits, default=_UNRELATED) < _DOUBTFUL and kind != "inference"
+        subject = subject_of(query, found)
+        own = [each for each in found if not (subject and is_about_another(each, subject))] or found
+
+        if kind == "time":
+            if doubtful and not any(
+                bm25.terms(m.passage) & set(query.terms.indices) for m in own[:3]
+            ):
+                return NOT_FOUND
+            return answer_when(query, own)
+        if kind == "list" and (gathered := self._gather(query, own)).answer:
+            return gathered
+        reading = self._read_together(query, kind, found, _WARY if doubtful else _PLAIN)
+        if reading.answer and kind in ("fact", "count") and asks_about_present(query.text):
+            return self._superseding(query, reading.sources[0], own) or reading
+        return reading
+
+    def _ask(self, template: str, query: Query, contexts: Sequence[str]) -> list[Generated | None]:
+        prompts = [template.format(memories=each, question=query.text) for each in contexts]
+        return [
+            None
+            if reply.text.lower() in ("", "unanswerable")
+            else reply._replace(text=_OWN.sub("", reply.text))
+            for reply in self._model.generate(prompts, _ANSWER_TOKENS)
+        ]
+
+    def _read_together(
+        self, query: Query, kind: Kind, found: Sequence[Found], template: str
+    ) -> Reading:
+        shown = list(found[:_READ_TOGETHER])
+        quotes = [_quote(each, query) for each in shown]
+        room = self._model.window - self._model.count_tokens(template + query.text)
+        while len(shown) > 1 and self._model.count_tokens("\n".join(quotes)) > room:
+            del shown[-1], quotes[-1]
+        [reply] = self._ask(template, query, ["\n".join(quotes)])
+        derived = kind in ("count", "inference")
+        if reply is None or not (derived or _is_supported(reply.text, " ".join(quotes))):
+            return NOT_FOUND
+        return Reading(reply.text, [best_support(reply.text, shown)])
+
+    def _read_apart(self, query: Query, memories: Sequence[Found]) -> list[tuple[str, Found]]:
+        """What each memory says on its own, where the model is sure of it."""
+        quotes = [_quote(each, query) for each in memories]
+        asked = bm25.terms(query.text)
+        replies = self._ask(_WARY, query, quotes) if quotes else []
+        return [
+            (reply.text, memory)
+            for reply, memory, quote in zip(replies, memories, quotes, strict=True)
+            if reply
+            and reply.log_probability >= _CONFIDENT
+            and bm25.terms(reply.text) - asked
+            and _is_supported(reply.text, quote)
+        ]
+
+    def _gather(self, query: Query, found: Sequence[Found]) -> Reading:
+        items, sources = [], []
+        covered = bm25.terms(query.text)
+        for text, memory in self._read_apart(query, found[:_READ_APART]):
+            words = bm25.terms(text)
+            if 2 * len(words - covered) >= len(words - bm25.terms(query.text)):
+                items.append(text)
+                sources.append(memory)
+                covered |= words
+        return Reading(", ".join(items) or None, sources)
+
+    def _superseding(self, query: Query, source: Found, found: Sequence[Found]) -> Reading | None:
+        """The latest statement that announces a change, or fits as well as the source does."""
+        later = [
+            each
+            for each in found[:5]
+            if each.timestamp > source.timestamp
+            and each.record.role == source.record.role
+            and (
+                _CHANGE.search(each.passage) or (each.relevance or 0) > (source.relevance or 0) - 1
+            )
+        ]
+        readings = self._read_apart(query, later)
+        if not readings:
+            return None
+        text, memory = max(readings, key=lambda reading: reading[1].timestamp)
+        return Reading(text, [memory])

@@ -1,0 +1,37 @@
+"""What sort of answer a question wants, told from its words alone."""
+
+import re
+from typing import Literal
+
+Kind = Literal["fact", "time", "list", "count", "inference"]
+
+_AUXILIARY = r"(?:do|does|did|is|are|was|were|has|have|had|will|would|can|could|might|should)"
+_NOT_PLURAL = r"(?:does|is|was|has|his|its|this|as|us|news|series|\w*(?:ss|ous|us|ics))\b"
+_PLURAL = rf"(?:(?!{_NOT_PLURAL})[a-z]+s|people|children)\b(?!['’])"
+_MODIFIER = rf"(?:(?!{_AUXILIARY}\b)[\w.-]+ )"
+
+_PATTERNS: list[tuple[Kind, str]] = [
+    ("time", r"^(?:(?:since|until|by|and|so) )?when\b(?!.*, (?:what|who|where|how|why|which)\b)"),
+    ("time", r"\b(?:what|which) (?:date|day|week|month|year)\b(?! of the week)(?!-)"),
+    ("count", r"\bhow many\b"),
+    ("inference", r"^(?:would|could|might|should)\b|\b(?:likely|probably|might)\b"),
+    # A plural asked for: "which cities", "what kinds of music", "what are her hobbies".
+    ("list", rf"^(?:\w+ )?(?:what|which) {_MODIFIER}{{0,3}}{_PLURAL} (?:of |{_AUXILIARY}\b)"),
+    ("list", r"^(?:what|who|which) (?:are|were)\b(?!.*ing\b)|^(?:list|name)\b|^who have\b"),
+    # The present perfect asks for everything so far: "where has Ana lived?"
+    ("list", r"^(?:what|where|who) (?:has|have) (?!.*\b(?:been \w+ing|recently|just)\b)"),
+]
+_COMPILED = [(kind, re.compile(pattern, re.I)) for kind, pattern in _PATTERNS]
+_PRESENT = re.compile(
+    r"\b(now|currently|current|these days|still|does|do|is|are|am)\b|['’]s\b", re.I
+)
+_PAST = re.compile(r"\b(did|was|were|had|used to|before|first)\b", re.I)
+
+
+def kind_of(question: str) -> Kind:
+    text = " ".join(question.split())
+    return next((kind for kind, pattern in _COMPILED if pattern.search(text)), "fact")
+
+
+def asks_about_present(question: str) -> bool:
+    return bool(_PRESENT.search(question)) and not _PAST.search(question)

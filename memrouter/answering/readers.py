@@ -1,0 +1,51 @@
+"""Chooses the reader that the settings call for."""
+
+from functools import cache
+
+from memrouter.answering.chat_reader import ChatReader
+from memrouter.answering.extractive_reader import ExtractiveReader
+from memrouter.answering.reading import Reader
+from memrouter.errors import SetupError
+from memrouter.models.generator import Generator
+from memrouter.models.runtime import Runtime
+from memrouter.profiles import PROFILES
+from memrouter.settings import MemorySettings
+
+_generator = cache(Generator)
+# Room for the instructions, the question and the reply.
+_RESERVED_TOKENS = 1_000
+
+
+def reader_name(settings: MemorySettings, profile: str) -> str:
+    if settings.reader_url and not settings.reader:
+        raise SetupError("--reader-url needs --reader, the name of the model at that endpoint")
+    if name := settings.reader or PROFILES[profile].reader:
+        return name
+    raise SetupError(
+        f"the {profile} profile has no reader of its own; set --reader-url and --reader"
+    )
+
+
+def load_reader(settings: MemorySettings, profile: str, runtime: Runtime) -> Reader:
+    name = reader_name(settings, profile)
+    if settings.reader_url:
+        from memrouter.models.endpoint import Endpoint
+
+        endpoint = Endpoint(
+            settings.reader_url,
+            name,
+            settings.reader_api_key,
+            settings.reader_timeout,
+            settings.reader_retries,
+        )
+        # Its tokenizer is unknown; three bytes a token errs on the safe side for most.
+        return ChatReader(endpoint.complete, lambda t: len(t.encode()) // 3, settings.reader_tokens)
+
+    model = _generator(name, runtime)
+    if not model.is_chat:
+        return ExtractiveReader(model)
+    return ChatReader(
+        lambda instructions, prompt, _: model.generate([f"{instructions}\n\n{prompt}"], 96)[0].text,
+        model.count_tokens,
+        min(settings.reader_tokens, model.window - _RESERVED_TOKENS),
+    )

@@ -1,0 +1,65 @@
+"""What a question may see. Every search and every context passes through here."""
+
+from memrouter.messages import Context, Period, Question
+from memrouter.store.filters import AllOf, AnyOf, Between, Condition, In
+from memrouter.store.records import TurnRecord, written
+from memrouter.store.store import within
+from memrouter.timestamps import micros
+
+
+def _bounds(question: Question, period: Period | None) -> tuple[int | None, int | None]:
+    since = period.since if period else None
+    ends = [micros(end) for end in (question.timestamp, period and period.until) if end]
+    return micros(since) if since else None, min(ends, default=None)
+
+
+def _visible(question: Question, prefix: str) -> Condition:
+    """`prefix` selects whose times are tested: the memory's own or its context's."""
+
+    def during(conversation_ids: list[str], period: Period | None) -> Condition:
+        since, until = _bounds(question, period)
+        conditions: list[Condition] = [In("conversation_id", conversation_ids)]
+        if since is not None:
+            conditions.append(Between(f"{prefix}time", low=since))
+        if until is not None:
+            # By the time of the last edit, whose words did not exist before it.
+            conditions.append(Between(f"{prefix}written", high=until))
+        return AllOf(conditions)
+
+    periods = question.visible or {}
+    parts = [during([c], periods[c]) for c in question.conversation_ids if c in periods]
+    if whole := [c for c in question.conversation_ids if c not in periods]:
+        parts.append(during(whole, None))
+    return AnyOf(parts) if len(parts) > 1 else parts[0]
+
+
+def tenant_memories(question: Question) -> AllOf:
+    return within(["memory"], tenant=question.tenant)
+
+
+def searchable_memories(question: Question) -> AllOf:
+    conditions = [*tenant_memories(question).conditions, _visible(question, "")]
+    for key, values in (
+        ("speaker", question.speakers),
+        ("speaker_id", question.speaker_ids),
+        ("content_type", question.content_types),
+    ):
+        if values:
+            conditions.append(In(key, values))
+    if question.since or question.until:
+        since, until = (micros(t) if t else None for t in (question.since, question.until))
+        conditions.append(Between("time", since, until))
+    return AllOf(conditions)
+
+
+def searchable_contexts(question: Question) -> AllOf:
+    """A hidden turn's words must not even move a score."""
+    return AllOf([*searchable_memories(question).conditions, _visible(question, "context_")])
+
+
+def may_see(question: Question, conversation_id: str, said: Context | TurnRecord) -> bool:
+    assert said.timestamp
+    since, until = _bounds(question, (question.visible or {}).get(conversation_id))
+    return (since is None or micros(said.timestamp) >= since) and (
+        until is None or written(said) <= until
+    )

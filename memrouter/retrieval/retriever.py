@@ -1,0 +1,111 @@
+"""Question in, memories out, best first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+
+import numpy as np
+
+from memrouter.messages import Question
+from memrouter.models.encoders import CrossEncoder
+from memrouter.passages import split_passages
+from memrouter.retrieval.access import may_see
+from memrouter.retrieval.candidates import Query, gather
+from memrouter.retrieval.found import Found
+from memrouter.retrieval.fusion import Weights, fuse
+from memrouter.retrieval.people import without_address
+from memrouter.store import bm25
+from memrouter.store.store import Store
+
+RERANKED = 24
+# An assistant's turn that repeats this share of a person's words is an echo.
+_ECHO_SHARE = 0.5
+
+
+@dataclass
+class Retriever:
+    store: Store
+    zone: tzinfo
+    weights: Weights
+
+    def retrieve(
+        self, question: Question, vector: list[float], reranker: CrossEncoder | None
+    ) -> tuple[Query, list[Found]]:
+        """At least as many memories as a reader or the reranker wants, whatever the `limit`."""
+        query, candidates = gather(self.store, question, vector, self.zone)
+        if not candidates:
+            return query, []
+        scores = {
+            each.id: (match + self.weights.speaker * query.names(each.payload), match)
+            for each, match in zip(candidates, fuse(query, candidates, self.weights), strict=True)
+        }
+        best = sorted(scores, key=lambda id: (-scores[id][0], id))[: max(question.limit, 60)]
+        found = self._load(question, {id: scores[id] for id in best})
+        if reranker or question.mode == "answer":
+            self._choose_passages(query, found)
+        if reranker and found:
+            self._rerank(query, found, reranker)
+        return query, _sources_before_echoes(found)
+
+    def _load(self, question: Question, scores: dict[str, tuple[float, float]]) -> list[Found]:
+        records = self.store.turns(scores)
+        # Tested again, since a turn can be edited or erased between the search and this read.
+        current = [
+            record
+            for id in scores
+            if (record := records.get(id))
+            and record.kind == "memory"
+            and may_see(question, record.conversation_id, record)
+        ]
+        found = []
+        for record in self.store.unforgotten(current):
+            if record.context and not may_see(question, record.conversation_id, record.context):
+                record.context = None
+            found.append(Found(record, *scores[record.id], record.full_text))
+        return found
+
+    def _choose_passages(self, query: Query, found: Sequence[Found]) -> None:
+        split = {each: split_passages(each.passage) for each in found}
+        long = {each.record.id: each for each, passages in split.items() if len(passages) > 1}
+        terms = set(query.terms.indices)
+        for id, rows in self.store.dense_vectors(list(long)).items():
+            passages = split[long[id]]
+            shared = np.array([len(terms & bm25.terms(passage)) for passage in passages])
+            if len(rows) == len(passages):  # Unless it was edited just now.
+                shared = 0.02 * shared + np.array(rows) @ query.vector
+            long[id].passage = passages[int(shared.argmax())]
+
+    def _rerank(self, query: Query, found: list[Found], reranker: CrossEncoder) -> None:
+        head = found[:RERANKED]
+        # Every turn is put in the mouth of the person asked about. The logit then says how
+        # well the words fit, and who said them stays a separate signal.
+        subject = query.people[0].name if len(query.people) == 1 else None
+        passages = [
+            f"{without_address(each.prompted_by, query.speakers)} "
+            f"{subject or each.speaker}: {without_address(each.passage, query.speakers)}"
+            for each in head
+        ]
+        logits = reranker.score(query.text, passages).tolist()
+        for each, logit in zip(head, logits, strict=True):
+            each.relevance = logit
+        for each in found:
+            logit = min(logits) if each.relevance is None else each.relevance
+            each.score += self.weights.reranker * logit
+        found.sort(key=lambda each: -each.score)
+
+
+def _sources_before_echoes(found: list[Found]) -> list[Found]:
+    """Lifts a person's turn above an assistant's later repetition of it."""
+    machine = {each for each in found if each.record.role not in (None, "user")}
+    if not machine:
+        return found
+    terms = {each: bm25.terms(each.passage) for each in found}
+    for source in (each for each in found if each not in machine and terms[each]):
+        echoes = [
+            echo.score
+            for echo in machine
+            if echo.timestamp >= source.timestamp
+            and len(terms[source] & terms[echo]) >= _ECHO_SHARE * len(terms[source])
+        ]
+        source.score = max([source.score, *(score + 0.01 for score in echoes)])
+    return sorted(found, key=lambda each: -each.score)

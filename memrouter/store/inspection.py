@@ -1,0 +1,41 @@
+"""Lists and counts what a store holds. It needs no model."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from memrouter.messages import Remembered
+from memrouter.store.records import TurnRecord
+from memrouter.store.store import Store, within
+
+
+def export(
+    store: Store,
+    tenant: str | None = None,
+    conversation_id: str | None = None,
+    speaker: str | None = None,
+    speaker_id: str | None = None,
+) -> Iterator[Remembered]:
+    """By tenant, then conversation, then order of arrival."""
+    chosen = {"conversation_id": conversation_id, "speaker": speaker, "speaker_id": speaker_id}
+    for owner in store.backend.distinct("tenant", within(["memory"], tenant=tenant, **chosen)):
+        where = within(["memory"], tenant=owner, **chosen)
+        for conversation in store.backend.distinct("conversation_id", where):
+            one = within(["memory"], tenant=owner, **chosen | {"conversation_id": conversation})
+            records = [r for page in store.pages(TurnRecord, one) for r in store.unforgotten(page)]
+            records.sort(key=lambda record: (record.seq, record.turn_id))
+            yield from (record.as_memory() for record in records)
+
+
+def counts(store: Store) -> dict[str, Any]:
+    count = store.backend.count
+    kept, rejected = count(within(["memory"])), count(within(["rejected"]))
+    unjudged = count(within(["memory"], reason="unknown_language"))
+    turns = kept + rejected
+    return {
+        "conversations": count(within(["conversation"])),
+        "turns": turns,
+        "memories": kept,
+        "erased": count(within(["erased"])),
+        "share_stored": round(kept / max(turns, 1), 4),
+        "share_unknown_language": round(unjudged / max(turns, 1), 4),
+    }
