@@ -9,8 +9,8 @@ import py3langid
 
 from memrouter.passages import split_passages
 
-_LINK = re.compile(r"https?://\S+|(?<!\w)[@#]\w+")
-_WORD = re.compile(r"[^\W\d_]+")
+# Links, mentions and tags are matched only to be passed over.
+_WORD = re.compile(r"https?://\S+|[@#]\w+|([^\W\d_]+)")
 _STRETCHED = re.compile(r"(..?)\1+")
 # An unfamiliar ASCII word shorter than this is slang or a name more often than a language.
 _TELLING_LETTERS = 8
@@ -21,7 +21,7 @@ def identify(text: str) -> str:
 
 
 def _words(text: str) -> list[str]:
-    return _WORD.findall(_LINK.sub(" ", text).lower())
+    return [word for word in _WORD.findall(text.lower()) if word]
 
 
 def common_words(conversations: Iterable[str]) -> list[str]:
@@ -42,6 +42,8 @@ class Languages:
 
     def _understand_passage(self, text: str) -> bool:
         words = _words(text)
+        if self.words.issuperset(words):
+            return True
         strange = "".join(
             word
             for word in words

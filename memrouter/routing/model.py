@@ -39,15 +39,24 @@ class TokenPooling(nn.Module):
     def __init__(self, size: int, width: int) -> None:
         super().__init__()
         self.narrow = nn.Linear(size, width)
-        self.mix = nn.Linear(3 * width, width)
+        self.spread = nn.Linear(width, 3 * width, bias=False)
+        self.bias = nn.Parameter(torch.zeros(width))
+        nn.init.uniform_(self.spread.weight, -((3 * width) ** -0.5), (3 * width) ** -0.5)
         self.size = 2 * width + 1
 
     def forward(self, tokens: Tokens) -> Tensor:
         texts, continues = _layout(tokens)
-        own = self.narrow(tokens.table.to(self.narrow.weight.dtype))[tokens.rows]
-        own = own * dropout(own.new_ones(len(own), 1), 0.1, self.training)
-        link = continues[:, None]
-        mixed = gelu(self.mix(torch.cat([(own * link).roll(1, 0), own, own.roll(-1, 0) * link], 1)))
+        # What a token gives to the next position, its own and the previous one, worked out
+        # once for each distinct token.
+        shares = self.spread(self.narrow(tokens.table.to(self.bias.dtype)))[tokens.rows]
+        if self.training:
+            shares = shares * dropout(shares.new_ones(len(shares), 1), 0.1)
+        ahead, own, back = shares.chunk(3, 1)
+        link = continues[:-1, None].to(own.dtype)
+        mixed = own + self.bias
+        mixed[1:].addcmul_(ahead[:-1], link)
+        mixed[:-1].addcmul_(back[1:], link)
+        mixed = gelu(mixed)
         lengths, count = tokens.lengths[:, None].to(own.dtype), len(tokens.lengths)
         mean = _total(mixed, texts, count) / lengths
         return torch.cat([mean, _largest(mixed, texts, count), lengths.log() - 3], 1)

@@ -20,7 +20,7 @@ from memrouter.routing.inputs import Inputs
 from memrouter.routing.languages import Languages
 from memrouter.routing.model import RouterModel
 
-_PASSAGES_PER_PASS = {"cpu": 256, "cuda": 2_048}
+_PASSAGES_PER_PASS = {"cpu": 512, "cuda": 2_048}
 
 
 def build(architecture: Architecture, runtime: Runtime) -> tuple[Inputs, RouterModel]:

@@ -43,7 +43,14 @@ def train(
     torch.manual_seed(recipe.seed)
     inputs, model = build(recipe.architecture, runtime)
     _embed_once(inputs, [*data.train, *data.validation], recipe, embedding_cache, track)
-    fit(inputs, model, data, recipe, track)
+    threads = torch.get_num_threads()
+    try:
+        if recipe.architecture.encoding == "static":
+            # As quick for so small a network, and sums run in one order, so the seed decides all.
+            torch.set_num_threads(1)
+        fit(inputs, model, data, recipe, track)
+    finally:
+        torch.set_num_threads(threads)
 
     scores = [score for score, _ in predict(inputs, model, [e.case for e in data.validation])]
     weights = save(model.state_dict())
