@@ -26,6 +26,7 @@ from memrouter.messages import (
     Turn,
 )
 from memrouter.models.lineup import Lineup, new_manifest
+from memrouter.retrieval.found import Found
 from memrouter.retrieval.fusion import Weights
 from memrouter.retrieval.retriever import Retriever
 from memrouter.routing.cases import Case
@@ -138,7 +139,7 @@ class Memory:
         try:
             reranker = self.models.reranker if question.rerank else None
             query, found = self.retriever.retrieve(question, vector, reranker)
-            cited = []
+            cited: list[Found] = []
             answer.memories = [each.as_memory() for each in found[: question.limit]]
             if question.mode == "recall":
                 answer.status = "recalled"

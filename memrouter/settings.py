@@ -1,9 +1,17 @@
 """The settings of `Memory`. The service adds its own, and reads them from the environment."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    model_validator,
+)
 
 from memrouter.wire import Wire
 
@@ -34,6 +42,12 @@ class MemorySettings(BaseModel):
 
     timezone: ZoneInfo = ZoneInfo("UTC")
     require_tenant: bool = False
+
+    @model_validator(mode="after")
+    def _endpoint_has_a_model(self) -> Self:
+        if self.reader_url and not self.reader:
+            raise ValueError("reader_url needs --reader, the model's name at that endpoint")
+        return self
 
     @property
     def wire(self) -> Wire:

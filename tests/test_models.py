@@ -40,7 +40,7 @@ def test_reranking_agrees_with_float32(device):
 def test_reading_agrees_with_float32(device):
     prompts = [
         "Ana lives in Oslo. Where does Ana live?",
-        "Read this and answer the question. Ben bought a red bicycle. What did Ben buy?",
+        "Read this and answer the question. Ben paid 450 euros for a kiln. Who paid?",
     ]
     exact, quick = (
         Generator(DEFAULT.reader, runtime).generate(prompts, 12)

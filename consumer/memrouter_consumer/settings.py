@@ -51,7 +51,7 @@ class Topics(BaseModel):
 
 def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
     """TOML reads an unquoted `sasl.username` as nested tables; variables cannot hold a dot."""
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in table.items():
         name = prefix + (key if key == "log_level" else key.replace("_", "."))
         if isinstance(value, dict):

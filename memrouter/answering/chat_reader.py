@@ -50,7 +50,7 @@ class _Reply(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     answer: str | None
-    sources: list[int] = []
+    sources: list[Any] = []
 
 
 def _quote(number: int, memory: Found) -> str:
@@ -96,7 +96,7 @@ class ChatReader:
         if answer.lower() in ("", "null"):
             return NOT_FOUND
         shown = list(lines)
-        cited = [shown[n - 1] for n in dict.fromkeys(reply.sources) if 1 <= n <= len(shown)]
+        cited = [memory for number, memory in enumerate(shown, 1) if number in reply.sources]
         return Reading(answer, cited or [best_support(answer, shown)])
 
 

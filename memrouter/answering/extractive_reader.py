@@ -82,7 +82,7 @@ class ExtractiveReader:
             return answer_when(query, own)
         if kind == "list" and (gathered := self._gather(query, own)).answer:
             return gathered
-        reading = self._read_together(query, kind, found, _WARY if doubtful else _PLAIN)
+        reading = self._read_together(query, kind, own, _WARY if doubtful else _PLAIN)
         if reading.answer and kind in ("fact", "count") and asks_about_present(query.text):
             return self._superseding(query, reading.sources[0], own) or reading
         return reading

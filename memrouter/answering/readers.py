@@ -17,8 +17,6 @@ _RESERVED_TOKENS = 1_000
 
 
 def reader_name(settings: MemorySettings, profile: str) -> str:
-    if settings.reader_url and not settings.reader:
-        raise SetupError("--reader-url needs --reader, the name of the model at that endpoint")
     if name := settings.reader or PROFILES[profile].reader:
         return name
     raise SetupError(

@@ -74,7 +74,7 @@ class SentenceEncoder:
         for rows, mask, output in self._bert.forward(list(distinct)):
             states = output.last_hidden_state
             states = np.asarray(states) if self._bert.int8 else states.float()
-            pooled = states[:, 0] if self._first_token else (states * mask[..., None]).sum(1)
+            pooled: Any = states[:, 0] if self._first_token else (states * mask[..., None]).sum(1)
             vectors[rows] = pooled if self._bert.int8 else pooled.cpu().numpy()
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         return vectors[[distinct[text] for text in texts]]

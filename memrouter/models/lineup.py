@@ -2,7 +2,8 @@
 
 from functools import cache, cached_property
 
-from memrouter.answering.readers import Reader, load_reader
+from memrouter.answering.readers import load_reader
+from memrouter.answering.reading import Reader
 from memrouter.errors import SetupError
 from memrouter.models.embedder import Embedder
 from memrouter.models.encoders import CrossEncoder

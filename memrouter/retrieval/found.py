@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from memrouter.messages import Remembered, TurnRef
+from memrouter.retrieval.people import tells_own_story
 from memrouter.store.records import TurnRecord
 
 _QUESTION = re.compile(r"[^.!?\n。？]{1,200}[?？]")
-_SHORT_REPLY_WORDS = 6
+_SHORT_REPLY_WORDS = 4
 
 
 @dataclass(eq=False)
@@ -41,7 +42,9 @@ class Found:
             return ""
         if questions := _QUESTION.findall(context.text):
             return str(questions[-1]).strip()
-        short = len(self.passage.split()) <= _SHORT_REPLY_WORDS
+        short = len(self.passage.split()) <= _SHORT_REPLY_WORDS and not tells_own_story(
+            self.passage
+        )
         return context.text[-200:] if short or self.record.reply_to else ""
 
     def as_memory(self) -> Remembered:

@@ -133,11 +133,10 @@ class RouterModel(nn.Module):
 
     def _contextualise(self, sequence: Tensor, present: Tensor) -> Tensor:
         [backbone] = self._frozen
-        state: Tensor
         if backbone is None:
-            state = sequence[:, -1] + self.contextualiser(sequence.flatten(1))
-            return state
-        state = backbone(
+            change: Tensor = self.contextualiser(sequence.flatten(1))
+            return sequence[:, -1] + change
+        state: Tensor = backbone(
             inputs_embeds=sequence.to(backbone.dtype),
             attention_mask=present,
             position_ids=(present.cumsum(1) - 1).clamp(min=0),

@@ -41,7 +41,7 @@ def _request_of(case: Case) -> Case | None:
     asked = case.answers
     if case.role != "assistant" or len(case.text) <= PASSAGE_BYTES or case.continues_own_turn:
         return None
-    return asked and Case(asked.speaker, "user", asked.text, 0, [], None)
+    return Case(asked.speaker, "user", asked.text, 0, [], None) if asked else None
 
 
 @torch.inference_mode()

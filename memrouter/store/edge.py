@@ -36,7 +36,7 @@ def read_manifest(folder: Path) -> Manifest | None:
     return Manifest.read(from_json(pointer.read_bytes())) if pointer.exists() else None
 
 
-def _filter(condition: Condition) -> Any:
+def _filter(condition: Condition | None) -> Any:
     return translate(condition, edge, edge.RangeFloat, lambda ids: edge.HasIdCondition(set(ids)))
 
 
@@ -130,7 +130,7 @@ class EdgeBackend:
             for p in points
         ]
         with self._engine() as shard:
-            shard.update(edge.UpdateOperation.upsert_points(rows, only_if and _filter(only_if)))
+            shard.update(edge.UpdateOperation.upsert_points(rows, _filter(only_if)))
 
     def retrieve(self, ids: Sequence[str], vectors: bool = False) -> list[Point]:
         with self._engine() as shard:

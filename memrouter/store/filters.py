@@ -38,7 +38,7 @@ class AnyOf:
 Condition = In | Between | HasId | AllOf | AnyOf
 
 
-def translate(condition: Condition, library: Any, range_type: Any, has_id: Any) -> Any:
+def translate(condition: Condition | None, library: Any, range_type: Any, has_id: Any) -> Any:
     """The condition as a Filter of `library`; the last two are spelt differently in each."""
 
     def build(part: Condition) -> Any:
@@ -56,4 +56,6 @@ def translate(condition: Condition, library: Any, range_type: Any, has_id: Any) 
             case AnyOf(parts):
                 return library.Filter(should=[build(each) for each in parts])
 
+    if condition is None:
+        return None
     return build(condition if isinstance(condition, AllOf | AnyOf) else AllOf([condition]))

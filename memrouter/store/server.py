@@ -31,7 +31,7 @@ _OLDEST_SERVER = (1, 19)
 _REQUEST_BYTES = 4_000_000
 
 
-def _filter(condition: Condition) -> Any:
+def _filter(condition: Condition | None) -> Any:
     return translate(
         condition, models, models.Range, lambda ids: models.HasIdCondition(has_id=list(ids))
     )
@@ -144,7 +144,7 @@ class ServerBackend:
                     rows,
                     wait=True,
                     ordering=models.WriteOrdering.MEDIUM,
-                    update_filter=only_if and _filter(only_if),
+                    update_filter=_filter(only_if),
                 )
             if result.status != models.UpdateStatus.COMPLETED:
                 raise Unavailable(f"Qdrant did not complete a write: {result.status.value}")
@@ -181,14 +181,14 @@ class ServerBackend:
         fields: Sequence[str],
         corpus: Condition | None = None,
     ) -> list[Hit]:
-        idf = corpus and models.SearchParams(idf=models.IdfCorpusParams(corpus=_filter(corpus)))
+        idf = models.IdfCorpusParams(corpus=_filter(corpus)) if corpus else None
         with _translated_errors():
             response = self._client.query_points(
                 self._collection,
                 _to_client(vector),
                 using=using,
                 query_filter=_filter(where),
-                search_params=idf,
+                search_params=models.SearchParams(idf=idf),
                 limit=limit,
                 with_payload=list(fields),
             )

@@ -22,7 +22,7 @@ from memrouter.training.split import Split
 log = structlog.get_logger()
 
 # Labels at the margin are a matter of taste, and what matters is the ranking of unlikely turns.
-_SMOOTHING = 0.05
+_SMOOTHING = 0.015
 _TYPE_WEIGHT = 0.5
 _NGRAM_RATE = 0.02
 

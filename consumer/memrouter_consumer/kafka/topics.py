@@ -2,7 +2,7 @@
 
 import structlog
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
+from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from memrouter.errors import SetupError, Unavailable
@@ -76,7 +76,7 @@ def ensure_topics(settings: Settings) -> None:
 
 
 def _check_log(admin: AdminClient, topic: str) -> None:
-    [future] = admin.describe_configs([ConfigResource(ResourceType.TOPIC, topic)]).values()
+    [future] = admin.describe_configs([ConfigResource("topic", topic)]).values()
     try:
         config = {name: entry.value for name, entry in future.result().items()}
     except KafkaException as error:
