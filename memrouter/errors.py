@@ -26,8 +26,8 @@ class Unavailable(MemRouterError):
     """A dependency is down: retry, and commit nothing meanwhile."""
 
 
-class EndpointFailed(MemRouterError):
-    """A language model gave no usable reply to one request."""
+class ReaderFailed(MemRouterError):
+    """The reader, or the teacher, gave no usable reply to one request."""
 
 
 def describe(error: ValidationError) -> str:

@@ -11,7 +11,8 @@ from typing import Any, Self
 import structlog
 
 from memrouter.answering.answerer import answer_from
-from memrouter.errors import EndpointFailed, MemRouterError, locate_crash
+from memrouter.answering.readers import fetch_reader
+from memrouter.errors import MemRouterError, ReaderFailed, locate_crash
 from memrouter.messages import (
     Answer,
     Decision,
@@ -149,7 +150,7 @@ class Memory:
             answer.citations = [each.as_citation() for each in cited]
             # A citation is of no use without its turn, so it is added even past `limit`.
             answer.memories += [e.as_memory() for e in found[question.limit :] if e in cited]
-        except EndpointFailed as error:
+        except ReaderFailed as error:
             answer.status, answer.error = "error", Problem(code="reader_failed", message=str(error))
         except MemRouterError:
             raise
@@ -172,6 +173,7 @@ class Memory:
 
     def prepare_to_read(self) -> None:
         """The same for searching. The reader loads with the first question that needs it."""
+        fetch_reader(self.settings, self.models.profile_name, self.models.runtime)
         self.models.embedder.questions([_HARMLESS])
         if self.models.reranker:
             self.models.reranker.score(_HARMLESS, [_HARMLESS])

@@ -13,6 +13,10 @@ def _size(text: str) -> int:
     return len(text.encode())
 
 
+def split_sentences(text: str) -> list[str]:
+    return [sentence for part in _SENTENCE_END.split(text) if (sentence := part.strip())]
+
+
 def _pieces(text: str) -> list[str]:
     """Sentences; words where a sentence is too long; slices where a word is."""
     pieces = []

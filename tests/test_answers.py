@@ -3,7 +3,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from memrouter.errors import SetupError
 from tests.support.chat import ask, ids, question, recall, turn
 
 
@@ -122,5 +121,4 @@ def test_the_multilingual_profile_finds_a_fact_across_languages(open_memory):
     assert [(d.op, d.reason) for d in decisions] == [("ADD", "router")] * 3 + [("NOOP", "router")]
     assert ids(recall(memory, "What is Ana allergic to?"))[0] == "40"
     assert ids(recall(memory, "Où travaille la sœur d'Ana ?"))[0] == "20"
-    with pytest.raises(SetupError, match="--reader-url"):
-        ask(memory, "When did Ana adopt a dog?")
+    assert "--reader-url" in ask(memory, "When did Ana adopt a dog?").error.message

@@ -13,6 +13,6 @@ def answer_from(query: Query, found: Sequence[Found], reader: Reader) -> Reading
     if not found:
         return NOT_FOUND
     kind, subject = kind_of(query.question.question), subject_of(query, found)
-    if subject and kind != "inference" and is_misattributed(found, subject):
+    if subject and kind != "inference" and is_misattributed(query, found, subject):
         return NOT_FOUND
     return reader.read(query, kind, found)

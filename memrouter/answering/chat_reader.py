@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from memrouter.answering.kinds import Kind
 from memrouter.answering.reading import NOT_FOUND, Reading, best_support
-from memrouter.errors import EndpointFailed
+from memrouter.errors import ReaderFailed
 from memrouter.retrieval.calendar import day_span
 from memrouter.retrieval.candidates import Query
 from memrouter.retrieval.dates import find_dates
@@ -103,10 +103,10 @@ class ChatReader:
 def _parse(text: str) -> _Reply:
     """A local model is not held to the schema, and may fence its JSON or answer in plain words."""
     if not text.strip():
-        raise EndpointFailed("the reader's reply is empty")
+        raise ReaderFailed("the reader's reply is empty")
     if "{" not in text:
         return _Reply(answer=text)
     try:
         return _Reply.model_validate_json(re.sub(r"^[^{]*|[^}]*$", "", text))
     except ValidationError:
-        raise EndpointFailed("the reader's reply is not the JSON that was asked for") from None
+        raise ReaderFailed("the reader's reply is not the JSON that was asked for") from None

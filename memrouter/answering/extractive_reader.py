@@ -7,11 +7,12 @@ lists and newer statements are worked out around it, and its words are checked.
 import re
 from collections.abc import Sequence
 
-from memrouter.answering.attribution import is_about_another, subject_of
-from memrouter.answering.kinds import Kind, asks_about_present
+from memrouter.answering.attribution import could_concern, is_about_another, subject_of
+from memrouter.answering.kinds import Kind, asks_about_present, wants_yes_or_no
 from memrouter.answering.reading import NOT_FOUND, Reading, best_support
 from memrouter.answering.timing import answer_when
 from memrouter.models.generator import Generated, Generator
+from memrouter.passages import split_sentences
 from memrouter.retrieval.candidates import Query
 from memrouter.retrieval.found import Found
 from memrouter.retrieval.people import without_address
@@ -20,18 +21,25 @@ from memrouter.store import bm25
 # The wordings that flan-t5 was tuned on. The second lets it decline, and it does so too readily.
 _PLAIN = "Read this and answer the question\n\n{memories}\n\n{question}"
 _WARY = '{memories}\n\n{question} (If the question is unanswerable, say "unanswerable")'
+_YES_OR_NO = "{memories}\n\nAnswer yes or no: {question}"
 
-# More memories than this distract it.
-_READ_TOGETHER = 3
-_READ_APART = 7
+# It reads three memories at once, or a few more if they are short. Beyond that it is distracted.
+_READ_TOGETHER, _MOST_TOGETHER, _EASY_TOKENS = 3, 6, 150
+_READ_APART = 10
+# A list draws on memories whose scores are this close to the best.
+_LIST_GAP = 99
 _ANSWER_TOKENS = 32
 # Reranker logits: below the first the wary prompt is used, and below the second nothing fits.
-_DOUBTFUL, _UNRELATED = -2.0, -8.0
+_DOUBTFUL, _UNRELATED = -5.0, -9.0
 # The log-probability from which a reading of a single memory is believed.
 _CONFIDENT = -0.8
 
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+")
 _OWN = re.compile(r"^(?:my|our) ", re.I)
+_NUMBER = re.compile(
+    r"\d|\b(no|none|once|twice|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
+    r"|\w+(teen|ty)|dozen|hundred|thousand|few|couple|several)\b",
+    re.I,
+)
 _CHANGE = re.compile(
     r"\b(mov(?:ed|ing)|now|switch\w*|chang\w+|new|no longer|instead|actually|quit|correction)\b",
     re.I,
@@ -41,7 +49,7 @@ _CHANGE = re.compile(
 def _quote(memory: Found, query: Query) -> str:
     """The memory without its greetings and its questions back, which only distract."""
     prompt = without_address(memory.prompted_by, query.speakers)
-    sentences = _SENTENCE_END.split(without_address(memory.passage, query.speakers))
+    sentences = split_sentences(without_address(memory.passage, query.speakers))
     wanted = set(query.terms.indices)
 
     def is_filler(sentence: str) -> bool:
@@ -72,7 +80,9 @@ class ExtractiveReader:
             return NOT_FOUND
         doubtful = max(logits, default=_UNRELATED) < _DOUBTFUL and kind != "inference"
         subject = subject_of(query, found)
-        own = [each for each in found if not (subject and is_about_another(each, subject))] or found
+        own = [
+            each for each in found if not (subject and is_about_another(query, each, subject))
+        ] or found
 
         if kind == "time":
             if doubtful and not any(
@@ -82,13 +92,19 @@ class ExtractiveReader:
             return answer_when(query, own)
         if kind == "list" and (gathered := self._gather(query, own)).answer:
             return gathered
-        reading = self._read_together(query, kind, own, _WARY if doubtful else _PLAIN)
+        template = _YES_OR_NO if wants_yes_or_no(query.text) else _WARY if doubtful else _PLAIN
+        reading = self._read_together(query, kind, own, template)
+        personal = subject if query.people and kind != "inference" else None
+        if personal and not all(could_concern(each, personal) for each in reading.sources):
+            return NOT_FOUND
+        if kind == "count" and not _NUMBER.search(reading.answer or ""):
+            return NOT_FOUND
         if reading.answer and kind in ("fact", "count") and asks_about_present(query.text):
             return self._superseding(query, reading.sources[0], own) or reading
         return reading
 
     def _ask(self, template: str, query: Query, contexts: Sequence[str]) -> list[Generated | None]:
-        prompts = [template.format(memories=each, question=query.text) for each in contexts]
+        prompts = [template.format(memories=each, question=query.undated) for each in contexts]
         return [
             None
             if reply.text.lower() in ("", "unanswerable")
@@ -99,10 +115,12 @@ class ExtractiveReader:
     def _read_together(
         self, query: Query, kind: Kind, found: Sequence[Found], template: str
     ) -> Reading:
-        shown = list(found[:_READ_TOGETHER])
+        shown = list(found[:_MOST_TOGETHER])
         quotes = [_quote(each, query) for each in shown]
         room = self._model.window - self._model.count_tokens(template + query.text)
-        while len(shown) > 1 and self._model.count_tokens("\n".join(quotes)) > room:
+        while len(shown) > 1 and self._model.count_tokens("\n".join(quotes)) > (
+            room if len(shown) <= _READ_TOGETHER else _EASY_TOKENS
+        ):
             del shown[-1], quotes[-1]
         [reply] = self._ask(template, query, ["\n".join(quotes)])
         derived = kind in ("count", "inference")
@@ -125,9 +143,10 @@ class ExtractiveReader:
         ]
 
     def _gather(self, query: Query, found: Sequence[Found]) -> Reading:
+        close = [e for e in found[:_READ_APART] if e.score >= found[0].score - _LIST_GAP]
         items, sources = [], []
         covered = bm25.terms(query.text)
-        for text, memory in self._read_apart(query, found[:_READ_APART]):
+        for text, memory in self._read_apart(query, close):
             words = bm25.terms(text)
             if 2 * len(words - covered) >= len(words - bm25.terms(query.text)):
                 items.append(text)

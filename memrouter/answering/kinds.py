@@ -14,10 +14,13 @@ _PATTERNS: list[tuple[Kind, str]] = [
     ("time", r"^(?:(?:since|until|by|and|so) )?when\b(?!.*, (?:what|who|where|how|why|which)\b)"),
     ("time", r"\b(?:what|which) (?:date|day|week|month|year)\b(?! of the week)(?!-)"),
     ("count", r"\bhow many\b"),
-    ("inference", r"^(?:would|could|might|should)\b|\b(?:likely|probably|might)\b"),
+    ("inference", rf"^{_AUXILIARY}\b|\b(?:likely|probably|might|would)\b"),
     # A plural asked for: "which cities", "what kinds of music", "what are her hobbies".
-    ("list", rf"^(?:\w+ )?(?:what|which) {_MODIFIER}{{0,3}}{_PLURAL} (?:of |{_AUXILIARY}\b)"),
-    ("list", r"^(?:what|who|which) (?:are|were)\b(?!.*ing\b)|^(?:list|name)\b|^who have\b"),
+    ("list", rf"^(?:\w+ )?(?:what|which) {_MODIFIER}{{0,4}}{_PLURAL} (?:of |{_AUXILIARY}\b)"),
+    (
+        "list",
+        r"^(?:what|who|which) (?:are|were)\b(?!.*(?:ing|ed on|now)\W*$)|^(?:list|name)\b|^who have\b",
+    ),
     # The present perfect asks for everything so far: "where has Ana lived?"
     ("list", r"^(?:what|where|who) (?:has|have) (?!.*\b(?:been \w+ing|recently|just)\b)"),
 ]
@@ -31,6 +34,10 @@ _PAST = re.compile(r"\b(did|was|were|had|used to|before|first)\b", re.I)
 def kind_of(question: str) -> Kind:
     text = " ".join(question.split())
     return next((kind for kind, pattern in _COMPILED if pattern.search(text)), "fact")
+
+
+def wants_yes_or_no(question: str) -> bool:
+    return bool(re.match(rf"\s*{_AUXILIARY}\b(?!.* or )", question, re.I))
 
 
 def asks_about_present(question: str) -> bool:

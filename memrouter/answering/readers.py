@@ -5,7 +5,8 @@ from functools import cache
 from memrouter.answering.chat_reader import ChatReader
 from memrouter.answering.extractive_reader import ExtractiveReader
 from memrouter.answering.reading import Reader
-from memrouter.errors import SetupError
+from memrouter.errors import ReaderFailed
+from memrouter.models.files import converted, fetch
 from memrouter.models.generator import Generator
 from memrouter.models.runtime import Runtime
 from memrouter.profiles import PROFILES
@@ -16,16 +17,17 @@ _generator = cache(Generator)
 _RESERVED_TOKENS = 1_000
 
 
-def reader_name(settings: MemorySettings, profile: str) -> str:
-    if name := settings.reader or PROFILES[profile].reader:
-        return name
-    raise SetupError(
-        f"the {profile} profile has no reader of its own; set --reader-url and --reader"
-    )
+def fetch_reader(settings: MemorySettings, profile: str, runtime: Runtime) -> None:
+    """Gets a local reader's files ready without loading it."""
+    name = settings.reader or PROFILES[profile].reader
+    if name and not settings.reader_url:
+        (converted if runtime.precision == "int8" else fetch)(name)
 
 
 def load_reader(settings: MemorySettings, profile: str, runtime: Runtime) -> Reader:
-    name = reader_name(settings, profile)
+    name = settings.reader or PROFILES[profile].reader
+    if name is None:
+        raise ReaderFailed(f"the {profile} profile has no reader; set --reader-url and --reader")
     if settings.reader_url:
         from memrouter.models.endpoint import Endpoint
 

@@ -5,7 +5,7 @@ from typing import Any
 import openai
 from pydantic import SecretStr
 
-from memrouter.errors import EndpointFailed
+from memrouter.errors import ReaderFailed
 
 
 class Endpoint:
@@ -37,12 +37,12 @@ class Endpoint:
             )
         except openai.APIStatusError as error:
             # The body is left out: servers quote the prompt in it.
-            raise EndpointFailed(
+            raise ReaderFailed(
                 f"the endpoint answered {error.status_code}; check its address, model name and "
                 "key, that it takes JSON schemas, and that the prompt fits its window"
             ) from None
         except openai.APIError as error:
-            raise EndpointFailed(f"no reply from the endpoint: {type(error).__name__}") from None
+            raise ReaderFailed(f"no reply from the endpoint: {type(error).__name__}") from None
         if not getattr(reply, "choices", None):
-            raise EndpointFailed("the endpoint's reply is not a chat completion; check its address")
+            raise ReaderFailed("the endpoint's reply is not a chat completion; check its address")
         return reply.choices[0].message.content or ""

@@ -1,11 +1,13 @@
 """The searches behind one question. Each has a fixed limit, whatever the store's size."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import cached_property
 
 from memrouter.messages import Question
 from memrouter.retrieval.access import searchable_contexts, searchable_memories, tenant_memories
-from memrouter.retrieval.calendar import Span
+from memrouter.retrieval.calendar import Mention, Span
 from memrouter.retrieval.dates import find_dates
 from memrouter.retrieval.people import (
     Person,
@@ -22,6 +24,7 @@ from memrouter.timestamps import micros
 
 _DENSE_HITS, _WORD_HITS, _EXTRA_HITS = 128, 64, 32
 _FIELDS = ("conversation_id", "seq", "speaker", "speaker_id", "timestamp", "score")
+_LEAD_IN = re.compile(r",?\s*(?:\b(?:on|in|during|as of|around)\s+)?$", re.I)
 # People tell of an event in the days after it.
 _TOLD_WITHIN = timedelta(days=8)
 
@@ -49,9 +52,20 @@ class Query:
     speakers: set[str] = field(default_factory=set)
     terms: Sparse = field(default_factory=lambda: Sparse([], []))
 
+    @cached_property
+    def undated(self) -> str:
+        """For the small models, which would look for the date's words in the turn."""
+        return _without(self.text, find_dates(self.text, self.today, "past"))
+
     def names(self, turn: Payload) -> bool:
         """Whether the question names this turn's speaker."""
         return any(each.spoke(turn["speaker"], turn.get("speaker_id")) for each in self.people)
+
+
+def _without(text: str, mentions: list[Mention]) -> str:
+    for mention in reversed(mentions):
+        text = _LEAD_IN.sub("", text[: mention.start]) + text[mention.end :]
+    return text
 
 
 def _told_during(span: Span, zone: tzinfo | None) -> Between:
@@ -82,9 +96,7 @@ def gather(
         take("dense", search(DENSE, [vector], AllOf([where, told]), _EXTRA_HITS, _FIELDS))
 
     # Names and dates have signals of their own. As words they would find "thanks, Ana".
-    words = question.question
-    for mention in reversed(mentions):
-        words = f"{words[: mention.start]} {words[mention.end :]}"
+    words = _without(question.question, mentions)
     _find_people(query, words, [each.payload for each in candidates.values()])
     query.terms = bm25.query_vector(without_names(words, query.people))
     terms = query.terms if query.terms.indices else bm25.query_vector(question.question)

@@ -21,15 +21,15 @@ class Weights:
     neighbours: float = 0.25
     speaker: float = 1.5
     dates: float = 4
-    router: float = 1
-    reranker: float = 0.6
+    router: float = 2.5
+    reranker: float = 0.75
 
 
 # A BM25 score below this is a match on common words, and is not stretched to the full weight.
 _STRONG_WORDS = 6
 # With few candidates the spread is noise, and dividing by it would drown the other signals.
 _LEAST_SPREAD = 0.005
-_NEAR, _FAR = (-2, -1, 1, 2), (-6, -5, -4, -3, 3, 4, 5, 6)
+NEAR, _FAR = (-2, -1, 1, 2), (-6, -5, -4, -3, 3, 4, 5, 6)
 
 
 def _closeness(day: date, spans: Sequence[Span]) -> float:
@@ -58,7 +58,7 @@ def fuse(query: Query, candidates: Sequence[Candidate], weights: Weights) -> lis
     for each, score in zip(candidates, matches, strict=True):
         turn = each.payload
         around, seq = by_place[turn["conversation_id"]], turn["seq"]
-        near, far = (max([around.get(seq + step, 0) for step in steps]) for steps in (_NEAR, _FAR))
+        near, far = (max([around.get(seq + step, 0) for step in steps]) for steps in (NEAR, _FAR))
         score += weights.neighbours * (near + far / 2)
         score += weights.context_words * each.context_words / best_context
         score += weights.router * turn["score"]

@@ -25,7 +25,7 @@ def _address(names: frozenset[str]) -> re.Pattern[str]:
     name = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
     return re.compile(
         rf"(?:^|(?<=[.!?] ))(?:@(?:{name})\b[,:]?|(?:{name})\s*[,:!])"
-        rf"|(?:(?P<greeting>\b{_GREETING}) |,\s*)(?:{name})(?=\s*(?:[,.!?-]|$))",
+        rf"|(?:(?P<greeting>\b{_GREETING}) |,\s*)(?:{name})(?=\s*(?:[,.!?]|- |$))",
         re.I,
     )
 
@@ -37,6 +37,11 @@ def without_address(text: str, names: Iterable[str]) -> str:
 
 def mentions(text: str, name: str) -> bool:
     return not _name_parts(name).isdisjoint(_WORD.findall(text.casefold()))
+
+
+def speaks_of(text: str, name: str) -> bool:
+    """Whether the name occurs other than as an address."""
+    return mentions(text, name) and mentions(without_address(text, [name]), name)
 
 
 def tells_own_story(text: str) -> bool:

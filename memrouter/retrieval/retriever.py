@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
+from statistics import median
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from memrouter.passages import split_passages
 from memrouter.retrieval.access import may_see
 from memrouter.retrieval.candidates import Query, gather
 from memrouter.retrieval.found import Found
-from memrouter.retrieval.fusion import Weights, fuse
-from memrouter.retrieval.people import without_address
+from memrouter.retrieval.fusion import NEAR, Weights, fuse
+from memrouter.retrieval.people import speaks_of, without_address
 from memrouter.store import bm25
 from memrouter.store.store import Store
 
@@ -85,13 +86,32 @@ class Retriever:
             f"{subject or each.speaker}: {without_address(each.passage, query.speakers)}"
             for each in head
         ]
-        logits = reranker.score(query.text, passages).tolist()
+        logits = reranker.score(query.undated, passages).tolist()
         for each, logit in zip(head, logits, strict=True):
             each.relevance = logit
         for each in found:
             logit = min(logits) if each.relevance is None else each.relevance
             each.score += self.weights.reranker * logit
+            # Counted lightly before, so that other speakers' turns reached the reranker.
+            each.score += 2 * self.weights.speaker * _concerns(query, each)
+        _lift_neighbours(found, self.weights.neighbours)
         found.sort(key=lambda each: -each.score)
+
+
+def _concerns(query: Query, memory: Found) -> bool:
+    """Whether the turn is by someone whom the question names, or speaks of them."""
+    return query.names(vars(memory.record)) or any(
+        speaks_of(memory.passage, person.name) for person in query.people
+    )
+
+
+def _lift_neighbours(found: list[Found], weight: float) -> None:
+    """What a strong match refers to is often said a turn or two away, in other words."""
+    typical = median(each.score for each in found[:RERANKED])
+    lead = {(e.record.conversation_id, e.record.seq): max(e.score - typical, 0) for e in found}
+    for each in found:
+        chat, seq = each.record.conversation_id, each.record.seq or 0
+        each.score += weight * max(lead.get((chat, seq + step), 0) for step in NEAR)
 
 
 def _sources_before_echoes(found: list[Found]) -> list[Found]:

@@ -6,10 +6,15 @@ from collections import Counter
 
 from typer import Exit
 
-from memrouter.messages import Decision
+from memrouter.messages import Decision, Event
 from memrouter.progress import batched
 from memrouter_consumer.cli import options
 from memrouter_consumer.cli.terminal import Reading, show_unknown_language
+
+
+def _weight(event: Event) -> int:
+    """A long turn counts as several, so that a batch's memory stays bounded."""
+    return 1 + len(event.to_json()) // 4_000
 
 
 def publish(
@@ -48,7 +53,8 @@ def ingest(
     with Memory(settings) as memory:
         memory.prepare_to_write()
         started = time.monotonic()
-        for batch in batched(reading.values(settings.wire.event), settings.batch_size):
+        events = reading.values(settings.wire.event)
+        for batch in batched(events, settings.batch_size, _weight):
             for outcome in memory.apply(batch):
                 if isinstance(outcome, Decision):
                     tally["turns"] += 1

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 
 from memrouter.errors import SetupError, Unavailable
 from memrouter_consumer.kafka.clients import make_producer
@@ -41,6 +41,13 @@ class Outbox:
                 return
             except BufferError:
                 self._producer.poll(0.1)
+            except KafkaException as error:
+                if error.args[0].fatal():
+                    raise SetupError(
+                        f"Kafka refuses this producer: {error.args[0].str()}"
+                    ) from None
+                self._failed.append((record, error.args[0]))
+                return
 
     def _delivered(self, record: Outgoing, error: KafkaError | None, _: object) -> None:
         if error:
