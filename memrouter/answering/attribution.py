@@ -16,7 +16,7 @@ from memrouter.retrieval.people import (
 from memrouter.store import bm25
 
 # By how many reranker logits someone else's story must fit better.
-_MARGIN = 1.0
+_MARGIN = 0.8
 _MATCH_PER_LOGIT = 3
 _ANOTHER_PERSON = re.compile(r"\b(you|your|u|ur|he|him|his|she|her)\b", re.I)
 # In "Who invited Ana?" the story is someone else's.

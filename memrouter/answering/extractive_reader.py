@@ -27,12 +27,12 @@ _YES_OR_NO = "{memories}\n\nAnswer yes or no: {question}"
 _READ_TOGETHER, _MOST_TOGETHER, _EASY_TOKENS = 3, 6, 150
 _READ_APART = 10
 # A list draws on memories whose scores are this close to the best.
-_LIST_GAP = 99
+_LIST_GAP = 7
 _ANSWER_TOKENS = 32
 # Reranker logits: below the first the wary prompt is used, and below the second nothing fits.
 _DOUBTFUL, _UNRELATED = -5.0, -9.0
-# The log-probability from which a reading of a single memory is believed.
-_CONFIDENT = -0.8
+# The log-probability from which one memory's reading joins a list, or overturns an answer.
+_LIKELY, _SURE = -1.2, -0.7
 
 _OWN = re.compile(r"^(?:my|our) ", re.I)
 _NUMBER = re.compile(
@@ -41,8 +41,7 @@ _NUMBER = re.compile(
     re.I,
 )
 _CHANGE = re.compile(
-    r"\b(mov(?:ed|ing)|now|switch\w*|chang\w+|new|no longer|instead|actually|quit|correction)\b",
-    re.I,
+    r"\b(moved|relocated|switched|changed|now|no longer|instead|quit|correction)\b", re.I
 )
 
 
@@ -128,7 +127,9 @@ class ExtractiveReader:
             return NOT_FOUND
         return Reading(reply.text, [best_support(reply.text, shown)])
 
-    def _read_apart(self, query: Query, memories: Sequence[Found]) -> list[tuple[str, Found]]:
+    def _read_apart(
+        self, query: Query, memories: Sequence[Found], floor: float
+    ) -> list[tuple[str, Found]]:
         """What each memory says on its own, where the model is sure of it."""
         quotes = [_quote(each, query) for each in memories]
         asked = bm25.terms(query.text)
@@ -137,7 +138,7 @@ class ExtractiveReader:
             (reply.text, memory)
             for reply, memory, quote in zip(replies, memories, quotes, strict=True)
             if reply
-            and reply.log_probability >= _CONFIDENT
+            and reply.log_probability >= floor
             and bm25.terms(reply.text) - asked
             and _is_supported(reply.text, quote)
         ]
@@ -146,7 +147,7 @@ class ExtractiveReader:
         close = [e for e in found[:_READ_APART] if e.score >= found[0].score - _LIST_GAP]
         items, sources = [], []
         covered = bm25.terms(query.text)
-        for text, memory in self._read_apart(query, close):
+        for text, memory in self._read_apart(query, close, _LIKELY):
             words = bm25.terms(text)
             if 2 * len(words - covered) >= len(words - bm25.terms(query.text)):
                 items.append(text)
@@ -155,18 +156,20 @@ class ExtractiveReader:
         return Reading(", ".join(items) or None, sources)
 
     def _superseding(self, query: Query, source: Found, found: Sequence[Found]) -> Reading | None:
-        """The latest statement that announces a change, or fits as well as the source does."""
-        later = [
-            each
+        """The latest statement that announces a change, or that says the very thing asked anew."""
+        wanted = set(query.terms.indices)
+
+        def updates(sentence: str) -> bool:
+            return bool(_CHANGE.search(sentence)) or bool(wanted and wanted <= bm25.terms(sentence))
+
+        news = {
+            each: " ".join(filter(updates, split_sentences(each.passage)))
             for each in found[:5]
-            if each.timestamp > source.timestamp
-            and each.record.role == source.record.role
-            and (
-                _CHANGE.search(each.passage) or (each.relevance or 0) > (source.relevance or 0) - 1
-            )
+            if each.timestamp > source.timestamp and each.record.role == source.record.role
+        }
+        readings = [
+            Reading(text, [memory])
+            for text, memory in self._read_apart(query, [e for e in news if news[e]], _SURE)
+            if bm25.terms(text) <= bm25.terms(news[memory])
         ]
-        readings = self._read_apart(query, later)
-        if not readings:
-            return None
-        text, memory = max(readings, key=lambda reading: reading[1].timestamp)
-        return Reading(text, [memory])
+        return max(readings, key=lambda reading: reading.sources[0].timestamp, default=None)

@@ -17,10 +17,8 @@ _PATTERNS: list[tuple[Kind, str]] = [
     ("inference", rf"^{_AUXILIARY}\b|\b(?:likely|probably|might|would)\b"),
     # A plural asked for: "which cities", "what kinds of music", "what are her hobbies".
     ("list", rf"^(?:\w+ )?(?:what|which) {_MODIFIER}{{0,4}}{_PLURAL} (?:of |{_AUXILIARY}\b)"),
-    (
-        "list",
-        r"^(?:what|who|which) (?:are|were)\b(?!.*(?:ing|ed on|now)\W*$)|^(?:list|name)\b|^who have\b",
-    ),
+    ("list", r"^(?:what|who|which) (?:are|were)\b(?! \w+ \w+ing\b|.*\bnow\b)"),
+    ("list", r"^(?:list|name|who have)\b"),
     # The present perfect asks for everything so far: "where has Ana lived?"
     ("list", r"^(?:what|where|who) (?:has|have) (?!.*\b(?:been \w+ing|recently|just)\b)"),
 ]
@@ -28,7 +26,12 @@ _COMPILED = [(kind, re.compile(pattern, re.I)) for kind, pattern in _PATTERNS]
 _PRESENT = re.compile(
     r"\b(now|currently|current|these days|still|does|do|is|are|am)\b|['’]s\b", re.I
 )
-_PAST = re.compile(r"\b(did|was|were|had|used to|before|first)\b", re.I)
+# The past does not change, and a new reason or opinion adds to the old one.
+_LASTING = re.compile(
+    r"\b(did|was|were|had|used to|before|first|why|how(?! many| much| old| often)"
+    r"|think|feel|say|like|love|enjoy|believe)\b",
+    re.I,
+)
 
 
 def kind_of(question: str) -> Kind:
@@ -41,4 +44,4 @@ def wants_yes_or_no(question: str) -> bool:
 
 
 def asks_about_present(question: str) -> bool:
-    return bool(_PRESENT.search(question)) and not _PAST.search(question)
+    return bool(_PRESENT.search(question)) and not _LASTING.search(question)

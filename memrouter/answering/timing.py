@@ -11,7 +11,7 @@ from memrouter.retrieval.found import Found
 from memrouter.store import bm25
 
 # A memory that says when is preferred to one that only mentions the matter.
-_DATED_BONUS = 4
+_DATED_BONUS = 10
 _CONSIDERED = 5
 _BREAK = re.compile(r"[.!?\n](?=\s)")
 _PAST = re.compile(r"\b(did|was|were)\b", re.I)

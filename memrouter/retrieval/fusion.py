@@ -20,7 +20,7 @@ class Weights:
     context_words: float = 1.2
     neighbours: float = 0.25
     speaker: float = 1.5
-    dates: float = 4
+    dates: float = 7
     router: float = 2.5
     reranker: float = 0.75
 

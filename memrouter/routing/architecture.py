@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 
 class Architecture(BaseModel):
@@ -17,6 +17,8 @@ class Architecture(BaseModel):
     context_chunks: Annotated[int, Field(ge=0, le=32)] = 1
     # A frozen causal language model as the contextualiser, in place of a small trained one.
     backbone: str | None = None
+    # Scales the backbone's input. A backbone whose own activations dwarf it passes nothing on.
+    backbone_gain: PositiveFloat = 1
     width: Annotated[PositiveInt, Field(le=16_384)]
     # Hashed token pairs that vote beside the network; 0 for none.
     pair_buckets: Annotated[int, Field(ge=0, le=1 << 22)] = 0

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, gelu
+from torch.nn.functional import dropout, gelu, layer_norm
 
 from memrouter.messages import CONTENT_TYPES
 from memrouter.routing.architecture import Architecture
@@ -90,6 +90,7 @@ class RouterModel(nn.Module):
         size = backbone.config.hidden_size if backbone else width
         # In a tuple, so that torch neither trains, saves nor converts it.
         self._frozen = (backbone,)
+        self._gain = architecture.backbone_gain
         self.contrasts = architecture.contrast_replies
 
         static = architecture.encoding == "static"
@@ -137,9 +138,9 @@ class RouterModel(nn.Module):
             change: Tensor = self.contextualiser(sequence.flatten(1))
             return sequence[:, -1] + change
         state: Tensor = backbone(
-            inputs_embeds=sequence.to(backbone.dtype),
+            inputs_embeds=(self._gain * sequence).to(backbone.dtype),
             attention_mask=present,
             position_ids=(present.cumsum(1) - 1).clamp(min=0),
             use_cache=False,
         ).last_hidden_state
-        return state[:, -1].to(sequence.dtype)
+        return layer_norm(state[:, -1].to(sequence.dtype), state.shape[-1:])
