@@ -13,6 +13,7 @@ from uuid import uuid4
 import jsonschema
 import pytest
 from confluent_kafka.admin import ConfigResource, NewTopic
+from structlog.testing import capture_logs
 
 from infra.kafka.broker import SASL_PASSWORD, SASL_USER
 from memrouter.errors import SetupError, Unavailable
@@ -286,6 +287,21 @@ def test_an_answer_too_large_for_a_record_sheds_memories(bench):
         service.memory.apply(turn(n, "hats", metadata={"pad": "x" * 60_000}) for n in range(30))
         [answer] = Client(bench.settings()).ask([question("hats", mode="recall")])
     assert (answer.truncated, len(answer.memories)) == (True, 16)
+
+
+def test_a_question_is_not_committed_until_its_answer_is_delivered(bench):
+    settings = bench.settings(kafka={"delivery.timeout.ms": 500})
+    with running(settings, ["query"]), capture_logs() as logs:
+        admin = make_admin(settings)
+        admin.delete_topics([bench.topics.answers])[bench.topics.answers].result()
+        eventually(lambda: bench.topics.answers not in admin.list_topics(timeout=60).topics)
+        bench.produce(bench.topics.questions, question("bees", mode="recall").to_json())
+        eventually(lambda: any("not committed" in line["event"] for line in logs))
+        assert lag(settings, settings.query_group, bench.topics.questions) == 1
+
+        ensure_topics(settings)
+        assert bench.wait_for(bench.topics.answers, 1)[0]["status"] == "recalled"
+        eventually(lambda: lag(settings, settings.query_group, bench.topics.questions) == 0)
 
 
 def test_sasl_settings_pass_through(bench, kafka):

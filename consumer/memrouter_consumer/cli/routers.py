@@ -138,4 +138,4 @@ def evaluate(
     if json_file:
         json_file.write_text(json.dumps([r.model_dump() for r in results], indent=2), "utf-8")
     if plot:
-        report.plot(results, plot)
+        report.plot([result for result in results if result.policy in names], plot)

@@ -174,10 +174,11 @@ class Loop:
         """The one place that commits: outputs first, then the store, then the offsets."""
         self._committed_at = time.monotonic()
         offsets = self._ledger.uncommitted()
-        if not offsets:
-            return
         try:
+            # Even with nothing to commit, since this is also what sends a failed output again.
             self._handler.outbox.confirm(TIMEOUT)
+            if not offsets:
+                return
             self._handler.make_durable(offsets)
             wanted = [TopicPartition(self._handler.topic, *each) for each in offsets.items()]
             results = self._consumer.commit(offsets=wanted, asynchronous=False)

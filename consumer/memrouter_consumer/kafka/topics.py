@@ -33,7 +33,7 @@ def _wanted(settings: Settings) -> dict[str, dict[str, str]]:
 def connect(settings: Settings) -> tuple[AdminClient, dict[str, list[int]]]:
     """An admin client, and the partitions of each topic."""
     causes: list[KafkaError] = []
-    admin = make_admin(settings, error_cb=causes.append)
+    admin = make_admin(settings, error_cb=causes.append, log_level=0)
     try:
         topics = admin.list_topics(timeout=TIMEOUT).topics
     except KafkaException as error:
