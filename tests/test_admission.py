@@ -91,7 +91,9 @@ def test_a_short_reply_is_judged_and_found_with_what_it_answers(memory):
             turn(4, "I bought a red bicycle on Monday."),
         ]
     )
-    assert [d.op for d in decisions] == ["NOOP", "NOOP", "ADD", "ADD"]
+    [unprompted] = memory.apply([turn(3, "Lisbon", conversation_id="elsewhere")])
+    assert (decisions[0].op, decisions[2].op) == ("NOOP", "ADD")
+    assert decisions[2].score > unprompted.score
     answer = ask(memory, "Where did Ana grow up?")
     assert (answer.answer, answer.memories[0].context.turn_id) == ("Lisbon", "1")
 

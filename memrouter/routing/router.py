@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -11,7 +12,7 @@ from safetensors.torch import load_file
 from memrouter.errors import SetupError
 from memrouter.messages import CONTENT_TYPES
 from memrouter.models.runtime import Runtime
-from memrouter.passages import PASSAGE_BYTES
+from memrouter.passages import PASSAGE_BYTES, split_sentences
 from memrouter.progress import batched
 from memrouter.routing.architecture import Architecture
 from memrouter.routing.bundle import WEIGHTS, WORDS, Bundle, locate, read_bundle
@@ -79,12 +80,21 @@ class Router:
             self._model.double()
 
     def judge(self, cases: Sequence[Case]) -> list[Verdict]:
-        return [
-            Verdict(round(score, 4), CONTENT_TYPES[kind], self._languages.understand(case.text))
-            for case, (score, kind) in zip(
-                cases, predict(self._inputs, self._model, cases), strict=True
-            )
-        ]
+        views = [_views(case) for case in cases]
+        results = iter(predict(self._inputs, self._model, [v for each in views for v in each]))
+        verdicts = []
+        for case, each in zip(cases, views, strict=True):
+            score, kind = max(islice(results, len(each)))
+            understood = self._languages.understand(case.text)
+            verdicts.append(Verdict(round(score, 4), CONTENT_TYPES[kind], understood))
+        return verdicts
+
+
+def _views(case: Case) -> list[Case]:
+    """A person's long turn is also judged by sentence, since small talk can drown one fact."""
+    if case.is_machine or len(case.text) <= PASSAGE_BYTES:
+        return [case]
+    return [case, *(replace(case, text=s) for s in dict.fromkeys(split_sentences(case.text)))]
 
 
 def _load_weights(model: RouterModel, path: Path) -> None:
