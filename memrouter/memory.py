@@ -80,9 +80,8 @@ class Memory:
         return outcomes
 
     def _admission(self) -> Admission:
-        router, threshold = self.models.router, self.settings.threshold
-        threshold = router.threshold if threshold is None else threshold
-        return Admission(self.store, router, self.models.embedder, threshold)
+        models = self.models
+        return Admission(self.store, models.router, models.embedder, models.threshold)
 
     def _change(self, event: Edit | Delete | Forget) -> Receipt:
         if isinstance(event, Edit):

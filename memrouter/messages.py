@@ -58,6 +58,10 @@ Id = Annotated[
 Ids = Annotated[list[Id], Field(min_length=1, max_length=MAX_CONVERSATIONS)]
 
 
+def is_machine(role: Role | None) -> bool:
+    return role not in (None, "user")
+
+
 def _now() -> datetime:
     return datetime.now(UTC)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from memrouter.messages import is_machine
 from memrouter.passages import split_sentences
 from memrouter.retrieval.candidates import Query
 from memrouter.retrieval.found import Found
@@ -42,10 +43,9 @@ def _only_addresses(text: str, name: str) -> bool:
 
 def _key_sentence(query: Query, memory: Found) -> str:
     """The statement that shares most words with the question; all of the turn if none does."""
-    wanted = set(query.terms.indices)
     statements = [each for each in split_sentences(memory.passage) if not each.endswith("?")]
-    best = max(statements, key=lambda each: len(bm25.terms(each) & wanted), default="")
-    return best if bm25.terms(best) & wanted and tells_own_story(best) else memory.passage
+    best = max(statements, key=lambda each: len(bm25.terms(each) & query.terms), default="")
+    return best if bm25.terms(best) & query.terms and tells_own_story(best) else memory.passage
 
 
 def is_about_another(query: Query, memory: Found, person: Person) -> bool:
@@ -53,7 +53,7 @@ def is_about_another(query: Query, memory: Found, person: Person) -> bool:
     if person.spoke(memory.record.speaker, memory.record.speaker_id):
         return False
     text = _key_sentence(query, memory)
-    human = memory.record.role in (None, "user")
+    human = not is_machine(memory.record.role)
     return human and tells_own_story(text) and not speaks_of(text, person.name)
 
 
@@ -61,7 +61,7 @@ def could_concern(memory: Found, person: Person) -> bool:
     """False if nothing ties the turn to the person, not even a pronoun."""
     return (
         person.spoke(memory.record.speaker, memory.record.speaker_id)
-        or memory.record.role not in (None, "user")
+        or is_machine(memory.record.role)
         or mentions(f"{memory.prompted_by} {memory.passage}", person.name)
         or bool(_ANOTHER_PERSON.search(memory.passage))
     )

@@ -49,11 +49,10 @@ def _quote(memory: Found, query: Query) -> str:
     """The memory without its greetings and its questions back, which only distract."""
     prompt = without_address(memory.prompted_by, query.speakers)
     sentences = split_sentences(without_address(memory.passage, query.speakers))
-    wanted = set(query.terms.indices)
 
     def is_filler(sentence: str) -> bool:
         exclaims = sentence.endswith("!") and len(sentence.split()) <= 4 and not prompt
-        return (exclaims or sentence.endswith("?")) and not bm25.terms(sentence) & wanted
+        return (exclaims or sentence.endswith("?")) and not bm25.terms(sentence) & query.terms
 
     text = " ".join([each for each in sentences if not is_filler(each)] or sentences)
     said = f'{memory.speaker} said: "{text}"'
@@ -84,9 +83,7 @@ class ExtractiveReader:
         ] or found
 
         if kind == "time":
-            if doubtful and not any(
-                bm25.terms(m.passage) & set(query.terms.indices) for m in own[:3]
-            ):
+            if doubtful and not any(bm25.terms(m.passage) & query.terms for m in own[:3]):
                 return NOT_FOUND
             return answer_when(query, own)
         if kind == "list" and (gathered := self._gather(query, own)).answer:
@@ -157,10 +154,11 @@ class ExtractiveReader:
 
     def _superseding(self, query: Query, source: Found, found: Sequence[Found]) -> Reading | None:
         """The latest statement that announces a change, or that says the very thing asked anew."""
-        wanted = set(query.terms.indices)
 
         def updates(sentence: str) -> bool:
-            return bool(_CHANGE.search(sentence)) or bool(wanted and wanted <= bm25.terms(sentence))
+            return bool(_CHANGE.search(sentence)) or bool(
+                query.terms and query.terms <= bm25.terms(sentence)
+            )
 
         news = {
             each: " ".join(filter(updates, split_sentences(each.passage)))

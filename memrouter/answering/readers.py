@@ -31,13 +31,7 @@ def load_reader(settings: MemorySettings, profile: str, runtime: Runtime) -> Rea
     if settings.reader_url:
         from memrouter.models.endpoint import Endpoint
 
-        endpoint = Endpoint(
-            settings.reader_url,
-            name,
-            settings.reader_api_key,
-            settings.reader_timeout,
-            settings.reader_retries,
-        )
+        endpoint = Endpoint.of_reader(settings, name)
         # Its tokenizer is unknown; three bytes a token errs on the safe side for most.
         return ChatReader(endpoint.complete, lambda t: len(t.encode()) // 3, settings.reader_tokens)
 

@@ -30,7 +30,7 @@ def _dates_in(memory: Found, query: Query) -> list[Span]:
 
     def shared_words(mention: Mention) -> int:
         sentence = _BREAK.split(text[: mention.start])[-1] + _BREAK.split(text[mention.start :])[0]
-        return len(bm25.terms(sentence) & set(query.terms.indices))
+        return len(bm25.terms(sentence) & query.terms)
 
     return [mention.span for mention in sorted(mentions, key=shared_words, reverse=True)]
 
@@ -38,9 +38,7 @@ def _dates_in(memory: Found, query: Query) -> list[Span]:
 def answer_when(query: Query, found: Sequence[Found]) -> Reading:
     dated = {memory: _dates_in(memory, query) for memory in found[:_CONSIDERED]}
     # The bonus may reorder memories of the matter asked about, but not bring in another matter.
-    on_topic = [
-        m for m in dated if m is found[0] or bm25.terms(m.passage) & set(query.terms.indices)
-    ]
+    on_topic = [m for m in dated if m is found[0] or bm25.terms(m.passage) & query.terms]
     best = max(on_topic, key=lambda memory: memory.score + _DATED_BONUS * bool(dated[memory]))
     span = dated[best][0] if dated[best] else day_span(best.timestamp.date())
     return Reading(at_asked_precision(span, query.text), [best])

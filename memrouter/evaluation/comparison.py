@@ -89,8 +89,7 @@ class Comparison:
 
     @cached_property
     def _router(self) -> Decide:
-        router, threshold = self._models.router, self.settings.threshold
-        return by_router(router, router.threshold if threshold is None else threshold)
+        return by_router(self._models.router, self._models.threshold)
 
     @cached_property
     def _kept_by_router(self) -> list[bool]:
@@ -103,11 +102,8 @@ class Comparison:
         return by_router(router, scores[-max(sum(self._kept_by_router), 1)])
 
     def _llm(self, name: str) -> Decide:
-        s = self.settings
-        if s.reader_url:
-            return by_generation(
-                Endpoint(s.reader_url, name, s.reader_api_key, s.reader_timeout, s.reader_retries)
-            )
+        if self.settings.reader_url:
+            return by_generation(Endpoint.of_reader(self.settings, name))
         return by_generation(Generator(name, self._models.runtime))
 
     def _decide_all(self, decide: Decide) -> list[bool]:

@@ -41,7 +41,7 @@ def top_share(
 
 
 def by_router(router: Judge, threshold: float) -> Decide:
-    return lambda cases: [v.score >= threshold or not v.understood for v in router.judge(cases)]
+    return lambda cases: [v.admits(threshold) for v in router.judge(cases)]
 
 
 def by_generation(model: Generator | Endpoint) -> Decide:

@@ -6,6 +6,7 @@ import openai
 from pydantic import SecretStr
 
 from memrouter.errors import ReaderFailed
+from memrouter.settings import MemorySettings
 
 
 class Endpoint:
@@ -18,6 +19,12 @@ class Endpoint:
         self._client = openai.OpenAI(
             base_url=url, api_key=secret, timeout=timeout, max_retries=retries
         )
+
+    @classmethod
+    def of_reader(cls, settings: MemorySettings, model: str) -> "Endpoint":
+        assert settings.reader_url
+        key, timeout = settings.reader_api_key, settings.reader_timeout
+        return cls(settings.reader_url, model, key, timeout, settings.reader_retries)
 
     def complete(self, instructions: str, prompt: str, schema: dict[str, Any]) -> str:
         """A reply in the shape of `schema`, if the server honours it. Callers validate."""

@@ -19,6 +19,8 @@ class Generator:
         self.is_chat = not config.get("is_encoder_decoder")
         self.window: int = config.get("n_positions") or config.get("max_position_embeddings", 512)
         self._tokenizer = load_tokenizer(name)
+        added = self._tokenizer.get_added_tokens_decoder().values()
+        self._control_tokens = [token.content for token in added if token.special]
         if self.is_chat:
             from transformers import AutoTokenizer
 
@@ -35,9 +37,8 @@ class Generator:
 
     def generate(self, prompts: Sequence[str], max_tokens: int) -> list[Generated]:
         # Chat text must not be able to spell a control token and end its own quotation.
-        for token in self._tokenizer.get_added_tokens_decoder().values():
-            if token.special:
-                prompts = [prompt.replace(token.content, " ") for prompt in prompts]
+        for token in self._control_tokens:
+            prompts = [prompt.replace(token, " ") for prompt in prompts]
         if self.is_chat:
             prompts = [
                 self._template.apply_chat_template(

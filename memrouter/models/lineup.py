@@ -60,6 +60,11 @@ class Lineup:
 
         return Router(name, self.runtime)
 
+    @property
+    def threshold(self) -> float:
+        chosen = self._settings.threshold
+        return self.router.threshold if chosen is None else chosen
+
     @cached_property
     def embedder(self) -> Embedder:
         return _embedder(self._manifest.encoder, self.runtime)

@@ -27,9 +27,6 @@ class Span(NamedTuple):
     def days_from(self, day: date) -> int:
         return max((self.first - day).days, (day - self.last).days, 0)
 
-    def overlaps(self, other: "Span") -> bool:
-        return self.first <= other.last and other.first <= self.last
-
 
 class Mention(NamedTuple):
     start: int

@@ -17,7 +17,7 @@ from memrouter.retrieval.people import (
     without_names,
 )
 from memrouter.store import bm25
-from memrouter.store.backend import CONTEXT_WORDS, DENSE, WORDS, Hit, Payload, Sparse
+from memrouter.store.backend import CONTEXT_WORDS, DENSE, WORDS, Hit, Payload
 from memrouter.store.filters import AllOf, AnyOf, Between
 from memrouter.store.store import Store
 from memrouter.timestamps import micros
@@ -50,7 +50,7 @@ class Query:
     dates: list[Span]
     people: list[Person] = field(default_factory=list)
     speakers: set[str] = field(default_factory=set)
-    terms: Sparse = field(default_factory=lambda: Sparse([], []))
+    terms: set[int] = field(default_factory=set)
 
     @cached_property
     def undated(self) -> str:
@@ -98,8 +98,9 @@ def gather(
     # Names and dates have signals of their own. As words they would find "thanks, Ana".
     words = _without(question.question, mentions)
     _find_people(query, words, [each.payload for each in candidates.values()])
-    query.terms = bm25.query_vector(without_names(words, query.people))
-    terms = query.terms if query.terms.indices else bm25.query_vector(question.question)
+    keywords = bm25.query_vector(without_names(words, query.people))
+    query.terms = set(keywords.indices)
+    terms = keywords if query.terms else bm25.query_vector(question.question)
     if terms.indices:
         corpus, contexts = tenant_memories(question), searchable_contexts(question)
         take("words", search(WORDS, terms, where, _WORD_HITS, _FIELDS, corpus))

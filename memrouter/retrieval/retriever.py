@@ -7,7 +7,7 @@ from statistics import median
 
 import numpy as np
 
-from memrouter.messages import Question
+from memrouter.messages import Question, is_machine
 from memrouter.models.encoders import CrossEncoder
 from memrouter.passages import split_passages
 from memrouter.retrieval.access import may_see
@@ -68,10 +68,9 @@ class Retriever:
     def _choose_passages(self, query: Query, found: Sequence[Found]) -> None:
         split = {each: split_passages(each.passage) for each in found}
         long = {each.record.id: each for each, passages in split.items() if len(passages) > 1}
-        terms = set(query.terms.indices)
         for id, rows in self.store.dense_vectors(list(long)).items():
             passages = split[long[id]]
-            shared = np.array([len(terms & bm25.terms(passage)) for passage in passages])
+            shared = np.array([len(query.terms & bm25.terms(passage)) for passage in passages])
             if len(rows) == len(passages):  # Unless it was edited just now.
                 shared = 0.02 * shared + np.array(rows) @ query.vector
             long[id].passage = passages[int(shared.argmax())]
@@ -116,7 +115,7 @@ def _lift_neighbours(found: list[Found], weight: float) -> None:
 
 def _sources_before_echoes(found: list[Found]) -> list[Found]:
     """Lifts a person's turn above an assistant's later repetition of it."""
-    machine = {each for each in found if each.record.role not in (None, "user")}
+    machine = {each for each in found if is_machine(each.record.role)}
     if not machine:
         return found
     terms = {each: bm25.terms(each.passage) for each in found}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from memrouter.messages import ContentType, Context, Role
+from memrouter.messages import ContentType, Context, Role, is_machine
 from memrouter.passages import split_passages
 
 # Five lines this long fit an encoder's 512 positions.
@@ -48,7 +48,7 @@ class Case:
 
     @property
     def is_machine(self) -> bool:
-        return self.role not in (None, "user")
+        return is_machine(self.role)
 
     @property
     def continues_own_turn(self) -> bool:
@@ -60,6 +60,9 @@ class Verdict(NamedTuple):
     content_type: ContentType
     # False for a language that the router was not trained on; the score then means nothing.
     understood: bool = True
+
+    def admits(self, threshold: float) -> bool:
+        return self.score >= threshold or not self.understood
 
 
 class Judge(Protocol):

@@ -48,6 +48,15 @@ class Point:
     payload: Payload
     vectors: dict[str, Dense | Sparse] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, record: Any) -> "Point":
+        """From a record of either client library."""
+        vectors = {
+            name: vector if name == DENSE else Sparse(vector.indices, vector.values)
+            for name, vector in (record.vector or {}).items()
+        }
+        return cls(str(record.id), record.payload or {}, vectors)
+
 
 class Hit(NamedTuple):
     id: str

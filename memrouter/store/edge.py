@@ -44,14 +44,6 @@ def _to_edge(vector: Dense | Sparse) -> Any:
     return edge.SparseVector(*vector) if isinstance(vector, Sparse) else vector
 
 
-def _point(record: Any) -> Point:
-    vectors = {
-        name: vector if name == DENSE else Sparse(vector.indices, vector.values)
-        for name, vector in (record.vector or {}).items()
-    }
-    return Point(str(record.id), record.payload or {}, vectors)
-
-
 def _create(path: Path, size: int) -> edge.EdgeShard:
     passages = edge.MultiVectorConfig(edge.MultiVectorComparator.MaxSim)
     bm25 = edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)
@@ -134,7 +126,7 @@ class EdgeBackend:
 
     def retrieve(self, ids: Sequence[str], vectors: bool = False) -> list[Point]:
         with self._engine() as shard:
-            return [_point(record) for record in shard.retrieve(list(ids), True, vectors)]
+            return [Point.of(record) for record in shard.retrieve(list(ids), True, vectors)]
 
     def scroll(
         self, where: Condition, limit: int, start: str | None
@@ -142,7 +134,7 @@ class EdgeBackend:
         request = edge.ScrollRequest(start, limit, _filter(where), True)
         with self._engine() as shard:
             records, following = shard.scroll(request)
-        return [_point(record) for record in records], str(following) if following else None
+        return [Point.of(record) for record in records], str(following) if following else None
 
     def count(self, where: Condition) -> int:
         with self._engine() as shard:

@@ -41,14 +41,6 @@ def _to_client(vector: Dense | Sparse) -> Any:
     return models.SparseVector(**vector._asdict()) if isinstance(vector, Sparse) else vector
 
 
-def _point(record: Any) -> Point:
-    vectors = {
-        name: vector if name == DENSE else Sparse(vector.indices, vector.values)
-        for name, vector in (record.vector or {}).items()
-    }
-    return Point(str(record.id), record.payload or {}, vectors)
-
-
 def _request_bytes(point: Point) -> int:
     rows: Any = point.vectors.get(DENSE, [])
     return 4 * len(repr(point.payload)) + 24 * sum(map(len, rows))
@@ -152,7 +144,7 @@ class ServerBackend:
     def retrieve(self, ids: Sequence[str], vectors: bool = False) -> list[Point]:
         with _translated_errors():
             records = self._client.retrieve(self._collection, ids, with_vectors=vectors)
-        return [_point(record) for record in records]
+        return [Point.of(record) for record in records]
 
     def scroll(
         self, where: Condition, limit: int, start: str | None
@@ -161,7 +153,7 @@ class ServerBackend:
             records, following = self._client.scroll(
                 self._collection, _filter(where), limit, offset=start
             )
-        return [_point(record) for record in records], str(following) if following else None
+        return [Point.of(record) for record in records], str(following) if following else None
 
     def count(self, where: Condition) -> int:
         with _translated_errors():

@@ -42,8 +42,12 @@ class Store:
         if points:
             self.backend.upsert(points, older_than(points))
 
+    def _get(self, ids: Sequence[str], vectors: bool = False) -> list[Point]:
+        # Most questions name no `after` turn and find no long one; on a server that saves trips.
+        return self.backend.retrieve(ids, vectors) if ids else []
+
     def turns(self, ids: Iterable[str]) -> dict[str, TurnRecord]:
-        points = self.backend.retrieve(list(set(ids)))
+        points = self._get(list(set(ids)))
         return {point.id: TurnRecord.model_validate(point.payload) for point in points}
 
     def put_turns(self, records: Iterable[TurnRecord], dense: Mapping[str, Dense]) -> None:
@@ -60,13 +64,13 @@ class Store:
         self._put(points)
 
     def dense_vectors(self, ids: Sequence[str]) -> dict[str, Dense]:
-        points = self.backend.retrieve(ids, vectors=True)
+        points = self._get(ids, vectors=True)
         return {p.id: rows for p in points if isinstance(rows := p.vectors.get(DENSE), list)}
 
     def conversations(self, keys: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Conversation]:
         """By tenant and conversation id; empty ones where nothing is stored."""
         states = {key: Conversation(tenant=key[0], conversation_id=key[1]) for key in set(keys)}
-        for point in self.backend.retrieve([state.id for state in states.values()]):
+        for point in self._get([state.id for state in states.values()]):
             state = Conversation.model_validate(point.payload)
             states[state.tenant, state.conversation_id] = state
         return states
@@ -76,7 +80,7 @@ class Store:
 
     def markers(self, extents: Iterable[Extent]) -> Markers:
         by_id = {extent.id: extent for extent in extents}
-        points = self.backend.retrieve(list(by_id))
+        points = self._get(list(by_id))
         return Markers({by_id[point.id]: point.payload["version"] for point in points})
 
     def put_marker(self, extent: Extent, until: int) -> None:
@@ -108,7 +112,7 @@ class Store:
 
     def offsets(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
         """For each partition that has one, the first offset that the store may lack."""
-        points = self.backend.retrieve([point_id("offset", topic, each) for each in partitions])
+        points = self._get([point_id("offset", topic, each) for each in partitions])
         return {point.payload["partition"]: point.payload["offset"] for point in points}
 
     def put_offsets(self, topic: str, offsets: Mapping[int, int]) -> None:

@@ -128,7 +128,7 @@ def _groups(judged: Judged) -> dict[str, Judged]:
 
 
 def measure(judged: Judged, threshold: float) -> Measured:
-    kept = np.array([v.score >= threshold or not v.understood for _, v in judged])
+    kept = np.array([v.admits(threshold) for _, v in judged])
     adds = np.array([example.label.op == "ADD" for example, _ in judged])
     actual = np.array([example.label.content_type or "" for example, _ in judged])[adds]
     guessed = np.array([verdict.content_type for _, verdict in judged])[adds]

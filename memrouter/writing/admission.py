@@ -126,10 +126,9 @@ class Admission:
             keep, record.reason = record.remember == "always", "remember"
         elif record.edited_at:
             keep, record.reason = True, "edited"
-        elif not verdict.understood:
-            keep, record.reason = True, "unknown_language"
         else:
-            keep, record.reason = verdict.score >= self.threshold, "router"
+            keep = verdict.admits(self.threshold)
+            record.reason = "router" if verdict.understood else "unknown_language"
         record.score, record.router = verdict.score, self.router.version
         if keep:
             record.kind, record.content_type = "memory", verdict.content_type

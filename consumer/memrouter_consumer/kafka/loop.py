@@ -117,7 +117,7 @@ class Loop:
             self._paused = full
         self._polled_at = time.monotonic()
 
-        # consume() would wait out its whole timeout, so only poll() may block.
+        # consume() would wait out its whole timeout, where poll() returns with the first record.
         message = self._consumer.poll(0 if self._running or self._due() else _TICK / 2)
         while message is not None:
             if error := message.error():
