@@ -23,7 +23,7 @@ class MemorySettings(BaseModel):
     collection: Annotated[str, Field(pattern=r"^[\w-]+$")] = "memrouter"
     qdrant_api_key: SecretStr | None = None
 
-    profile: Literal["default", "multilingual", "paper"] | None = None
+    profile: Literal["default", "fast", "multilingual", "paper"] | None = None
     router: str | None = None
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     encoder: str | None = None

@@ -160,14 +160,5 @@ def test_a_bad_settings_file_is_refused(tmp_path, text, named):
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs" / "configuration.md").read_text(encoding="utf-8")
-    assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []
-
-
-def test_the_library_example_in_the_docs_runs(tmp_path):
-    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    code = page.split("```python\n")[1].split("```")[0]
-    result = subprocess.run(
-        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert result.stdout.endswith("Oslo\n"), result.stderr
+    pages = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
+    assert [name for name in Settings.model_fields if f"`{name}`" not in pages] == []

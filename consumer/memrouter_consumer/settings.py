@@ -19,6 +19,8 @@ from pydantic_settings import EnvSettingsSource, SettingsError
 
 from memrouter.errors import SetupError, describe
 from memrouter.settings import MemorySettings
+from memrouter_consumer.http.settings import HttpSettings
+from memrouter_consumer.sources.settings import SourceSettings
 
 DEFAULT_FILE = Path("memrouter.toml")
 
@@ -61,7 +63,7 @@ def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, str]:
     return flat
 
 
-class Settings(MemorySettings):
+class Settings(MemorySettings, SourceSettings, HttpSettings):
     bootstrap_servers: Annotated[str, Field(min_length=1)] | None = None
     kafka: dict[str, SecretStr] = {}
     topic_prefix: TopicName = "memrouter"

@@ -3,8 +3,13 @@
 from collections.abc import Sequence
 
 from memrouter.models.encoders import SentenceEncoder
+from memrouter.models.files import read_config
 from memrouter.models.runtime import Runtime
 from memrouter.profiles import EncoderSpec
+
+
+def vector_size(spec: EncoderSpec) -> int:
+    return int(read_config(spec.model)["hidden_size"])
 
 
 class Embedder:

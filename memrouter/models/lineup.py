@@ -5,9 +5,8 @@ from functools import cache, cached_property
 from memrouter.answering.readers import load_reader
 from memrouter.answering.reading import Reader
 from memrouter.errors import SetupError
-from memrouter.models.embedder import Embedder
+from memrouter.models.embedder import Embedder, vector_size
 from memrouter.models.encoders import CrossEncoder
-from memrouter.models.files import read_config
 from memrouter.models.runtime import Runtime
 from memrouter.profiles import PROFILES, EncoderSpec
 from memrouter.routing.cases import Judge
@@ -28,8 +27,7 @@ def _wanted_encoder(settings: MemorySettings, profile: str) -> EncoderSpec:
 def new_manifest(settings: MemorySettings) -> Manifest:
     profile = settings.profile or "default"
     encoder = _wanted_encoder(settings, profile)
-    size = read_config(encoder.model)["hidden_size"]
-    return Manifest(profile=profile, encoder=encoder, size=size)
+    return Manifest(profile=profile, encoder=encoder, size=vector_size(encoder))
 
 
 class Lineup:

@@ -26,16 +26,18 @@ def export(
             yield from (record.as_memory() for record in records)
 
 
-def counts(store: Store) -> dict[str, Any]:
-    count = store.backend.count
-    kept, rejected = count(within(["memory"])), count(within(["rejected"]))
-    unjudged = count(within(["memory"], reason="unknown_language"))
-    turns = kept + rejected
+def counts(store: Store, tenant: str | None = None) -> dict[str, Any]:
+    def count(kind: str, **fields: str) -> int:
+        return store.backend.count(within([kind], tenant=tenant, **fields))
+
+    kept = count("memory")
+    turns = kept + count("rejected")
+    unjudged = count("memory", reason="unknown_language")
     return {
-        "conversations": count(within(["conversation"])),
+        "conversations": count("conversation"),
         "turns": turns,
         "memories": kept,
-        "erased": count(within(["erased"])),
+        "erased": count("erased"),
         "share_stored": round(kept / max(turns, 1), 4),
         "share_unknown_language": round(unjudged / max(turns, 1), 4),
     }

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from memrouter.errors import MemRouterError
-from memrouter_consumer.cli import asking, inspecting, routers, serving, writing
+from memrouter_consumer.cli import asking, demo, inspecting, routers, serving, writing
 from memrouter_consumer.cli.terminal import complain
 from memrouter_consumer.logs import configure_logs
 
@@ -18,10 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    serving.demo,
+    demo.demo,
     serving.serve,
-    writing.publish,
-    writing.ingest,
+    *writing.COMMANDS,
     asking.ask,
     inspecting.export,
     inspecting.status,

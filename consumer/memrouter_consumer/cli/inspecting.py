@@ -2,20 +2,18 @@
 
 import json
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from memrouter.errors import StoreInUse
-from memrouter.profiles import PROFILES
-from memrouter.routing.bundle import SHIPPED, read_bundle
 from memrouter.store import inspection
 from memrouter.store.edge import read_manifest
 from memrouter.store.opening import open_store
 from memrouter_consumer.cli import options
 from memrouter_consumer.cli.terminal import complain, show_unknown_language
+from memrouter_consumer.status import lags, versions
 
 
 def export(
@@ -52,24 +50,8 @@ def status(
             raise
         manifest, counts = held, {}
 
-    shipped = PROFILES[settings.profile or manifest.profile].router
-    report: dict[str, Any] = {
-        "version": version("memrouter"),
-        "format_version": manifest.format_version,
-        "generation": manifest.generation,
-        "profile": manifest.profile,
-        "encoder": manifest.encoder.model,
-        "router": settings.router or (shipped and read_bundle(SHIPPED / shipped).version),
-        **counts,
-    }
+    report = versions(settings, manifest) | counts
     if settings.bootstrap_servers:
-        from memrouter_consumer.kafka.lag import lag
-
-        report["lag"] = {
-            "turns": lag(
-                settings, settings.ingest_group(manifest.generation), settings.topics.turns
-            ),
-            "questions": lag(settings, settings.query_group, settings.topics.questions),
-        }
+        report["lag"] = lags(settings, manifest)
     print(json.dumps(report, indent=2))
     show_unknown_language(counts.get("share_unknown_language", 0), manifest.profile)

@@ -3,22 +3,18 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from memrouter_consumer.logs import configure_logs
 from memrouter_consumer.settings import Settings, load_settings
 
-Files = Annotated[
-    list[Path],
-    Argument(exists=True, dir_okay=False, allow_dash=True, help="JSON Lines; - is standard input."),
-]
 Config = Annotated[Path | None, Option(help="Settings file.", show_default="memrouter.toml")]
 Store = Annotated[
     str | None,
     Option(metavar="DIR|URL", help="A folder, or a Qdrant server.", show_default="memrouter-data"),
 ]
 Profile = Annotated[
-    str | None, Option(help="default, multilingual or paper.", show_default="the store's")
+    str | None, Option(help="default, fast, multilingual or paper.", show_default="the store's")
 ]
 Router = Annotated[str | None, Option(help="A router bundle: folder or hub id.")]
 Threshold = Annotated[

@@ -13,9 +13,14 @@ from memrouter.messages import Turn
 from memrouter_consumer.cli import options
 from memrouter_consumer.cli.terminal import Reading, complain, track
 
+Files = Annotated[
+    list[Path],
+    Argument(exists=True, dir_okay=False, allow_dash=True, help="JSON Lines; - is standard input."),
+]
+
 
 def label(
-    files: options.Files,
+    files: Files,
     out: Annotated[Path, Option(help="Labelled JSON Lines. An existing file is resumed.")],
     teacher_url: Annotated[str, Option(help="An OpenAI-compatible endpoint, ending in /v1.")],
     teacher: Annotated[str, Option(help="The model's name there.")],

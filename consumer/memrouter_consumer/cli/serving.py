@@ -1,13 +1,12 @@
-"""`serve` and `demo`: the workers."""
+"""`serve`: the workers."""
 
 import signal
 import threading
 import time
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Option
 
 from memrouter_consumer.cli import options
 
@@ -56,26 +55,3 @@ def serve(
         # Polled, since a handler that sets an Event can deadlock a thread waiting on it.
         while not stop.is_set():
             time.sleep(0.1)
-
-
-def demo(
-    file: Annotated[
-        Path | None,
-        Argument(exists=True, dir_okay=False, allow_dash=True, help="A chat log of your own."),
-    ] = None,
-    question: Annotated[
-        list[str] | None, Option("--question", "-q", help="Ask this of the chat; repeatable.")
-    ] = None,
-    store: Annotated[
-        str | None,
-        Option(metavar="DIR|URL", help="Keep the memories here.", show_default="discard"),
-    ] = None,
-    profile: options.Profile = None,
-    threshold: options.Threshold = None,
-    config: options.Config = None,
-) -> None:
-    """Run the whole pipeline over an in-process broker, on a bundled chat or on a file."""
-    settings = options.settings_from(config, profile=profile, threshold=threshold)
-    from memrouter_consumer.demo.run import run_demo
-
-    raise Exit(int(run_demo(settings, store, file, question or []) > 0))

@@ -3,13 +3,20 @@
 import json
 import time
 from collections import Counter
+from pathlib import Path
+from typing import Annotated
 
-from typer import Exit
+from typer import Argument, Exit
 
 from memrouter.messages import Decision, Event
 from memrouter.progress import batched
 from memrouter_consumer.cli import options
 from memrouter_consumer.cli.terminal import Reading, show_unknown_language
+
+Files = Annotated[
+    list[Path],
+    Argument(exists=True, dir_okay=False, allow_dash=True, help="JSON Lines; - is standard input."),
+]
 
 
 def _weight(event: Event) -> int:
@@ -18,7 +25,7 @@ def _weight(event: Event) -> int:
 
 
 def publish(
-    files: options.Files,
+    files: Files,
     bootstrap_servers: options.Brokers = None,
     timezone: options.Timezone = None,
     config: options.Config = None,
@@ -34,7 +41,7 @@ def publish(
 
 
 def ingest(
-    files: options.Files,
+    files: Files,
     store: options.Store = None,
     profile: options.Profile = None,
     router: options.Router = None,
@@ -67,3 +74,6 @@ def ingest(
     share = tally["unknown_language"] / max(tally["turns"], 1)
     show_unknown_language(share, memory.models.profile_name)
     raise Exit(int(reading.refused > 0))
+
+
+COMMANDS = (publish, ingest)
