@@ -1,5 +1,6 @@
 """Sends events and asks questions over Kafka. It imports no model library."""
 
+import json
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -7,7 +8,7 @@ from itertools import islice
 from uuid import uuid4
 
 from memrouter.errors import Unavailable
-from memrouter.messages import Answer, Event, Question
+from memrouter.messages import Answer, Delete, Edit, Event, Forget, Question, Receipt
 from memrouter_consumer.kafka.outbox import Outbox, Outgoing
 from memrouter_consumer.kafka.tail import Tail
 from memrouter_consumer.kafka.topics import ensure_topics
@@ -33,6 +34,21 @@ class Client:
                 self._outbox.confirm(90)
         self._outbox.confirm(90)
         return count
+
+    def change(self, event: Edit | Delete | Forget, timeout: float = 60) -> Receipt:
+        """Sends the event, and waits for its receipt."""
+        event = event.model_copy(update={"event_id": event.event_id or uuid4().hex})
+        with closing(Tail(self._settings, self._topics.decisions)) as tail:
+            self.send([event])
+            limit = time.monotonic() + timeout
+            while time.monotonic() < limit:
+                for record in tail.read(0.1):
+                    if json.loads(record.value).get("event_id") == event.event_id:
+                        return Receipt.model_validate_json(record.value)
+        raise Unavailable(
+            f"no receipt within {timeout:g} s; the {event.type} is in the log, "
+            "and will be applied once memrouter serve reaches it"
+        )
 
     def ask(
         self,
