@@ -25,16 +25,25 @@ class Profile:
     reader: str | None
 
 
+E5 = "intfloat/e5-small-v2"
+# Its token table alone. Stores record this name, so a change to the table needs a new one.
+STATIC_E5 = EncoderSpec(model="e5-small-v2-static-128")
+
 _RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+_READER = "google/flan-t5-base"
 
 PROFILES = {
     "default": Profile(
         router="default",
-        encoder=EncoderSpec(
-            model="intfloat/e5-small-v2", query_prefix="query: ", passage_prefix="passage: "
-        ),
+        encoder=EncoderSpec(model=E5, query_prefix="query: ", passage_prefix="passage: "),
         reranker=_RERANKER,
-        reader="google/flan-t5-base",
+        reader=_READER,
+    ),
+    "fast": Profile(
+        router="default",
+        encoder=STATIC_E5,
+        reranker=_RERANKER,
+        reader=_READER,
     ),
     "multilingual": Profile(
         router="multilingual",

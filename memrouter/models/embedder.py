@@ -2,20 +2,23 @@
 
 from collections.abc import Sequence
 
+from memrouter.models import static
 from memrouter.models.encoders import SentenceEncoder
 from memrouter.models.files import read_config
 from memrouter.models.runtime import Runtime
-from memrouter.profiles import EncoderSpec
+from memrouter.profiles import E5, STATIC_E5, EncoderSpec
 
 
 def vector_size(spec: EncoderSpec) -> int:
-    return int(read_config(spec.model)["hidden_size"])
+    return static.SIZE if spec == STATIC_E5 else int(read_config(spec.model)["hidden_size"])
 
 
 class Embedder:
     def __init__(self, spec: EncoderSpec, runtime: Runtime) -> None:
         self._spec = spec
-        self._encoder = SentenceEncoder(spec.model, runtime)
+        self._encoder = (
+            static.WordAverager(E5) if spec == STATIC_E5 else SentenceEncoder(spec.model, runtime)
+        )
 
     def _encode(self, prefix: str, texts: Sequence[str]) -> list[list[float]]:
         vectors: list[list[float]] = self._encoder.encode([prefix + t for t in texts]).tolist()

@@ -1,7 +1,7 @@
 """Question in, memories out, best first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import tzinfo
 from statistics import median
 
@@ -10,6 +10,7 @@ import numpy as np
 from memrouter.messages import Question, is_machine
 from memrouter.models.encoders import CrossEncoder
 from memrouter.passages import split_passages
+from memrouter.profiles import STATIC_E5
 from memrouter.retrieval.access import may_see
 from memrouter.retrieval.candidates import Query, gather
 from memrouter.retrieval.found import Found
@@ -21,6 +22,8 @@ from memrouter.store.store import Store
 RERANKED = 24
 # An assistant's turn that repeats this share of a person's words is an echo.
 _ECHO_SHARE = 0.5
+# Static vectors know less than a transformer's, and much of it repeats the word signal.
+_STATIC_TRUST = 0.45
 
 
 @dataclass
@@ -36,9 +39,12 @@ class Retriever:
         query, candidates = gather(self.store, question, vector, self.zone)
         if not candidates:
             return query, []
+        weights = self.weights
+        if self.store.manifest.encoder == STATIC_E5:
+            weights = replace(weights, dense=_STATIC_TRUST * weights.dense)
         scores = {
-            each.id: (match + self.weights.speaker * query.names(each.payload), match)
-            for each, match in zip(candidates, fuse(query, candidates, self.weights), strict=True)
+            each.id: (match + weights.speaker * query.names(each.payload), match)
+            for each, match in zip(candidates, fuse(query, candidates, weights), strict=True)
         }
         best = sorted(scores, key=lambda id: (-scores[id][0], id))[: max(question.limit, 60)]
         found = self._load(question, {id: scores[id] for id in best})
