@@ -5,6 +5,8 @@ x-worker: &worker
   build:
     context: .
     dockerfile: infra/Dockerfile
+    args:
+      - UV_TORCH_BACKEND
   environment:
     MEMROUTER_BOOTSTRAP_SERVERS: kafka:19092
     MEMROUTER_STORE: http://qdrant:6333
@@ -15,6 +17,16 @@ x-worker: &worker
       condition: service_healthy
     qdrant:
       condition: service_healthy
+  healthcheck:
+    test:
+      - CMD
+      - python
+      - -c
+      - import urllib.request as web; web.urlopen("http://127.0.0.1:9464/readyz")
+    interval: 10s
+    start_period: 30m # The first start downloads and converts the models.
+  cap_drop: [ALL]
+  security_opt: [no-new-privileges:true]
   restart: unless-stopped
   stop_grace_period: 60s
 

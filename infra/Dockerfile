@@ -1,15 +1,25 @@
-FROM python:3.12-slim
+FROM python:3.11-slim
 
-WORKDIR /src
-COPY pyproject.toml constraints.txt README.md ./
-COPY memrouter memrouter
-COPY consumer consumer
 # The standard torch wheel brings its CUDA libraries, so one image serves CPU and GPU.
-RUN pip install --no-cache-dir --constraint constraints.txt . \
-    && useradd --create-home --uid 1000 memrouter \
-    && install -d -o memrouter /home/memrouter/.cache
+# `--build-arg UV_TORCH_BACKEND=cpu` takes torch from its makers' index, without them.
+ARG UV_TORCH_BACKEND
+ENV PATH=/opt/memrouter/bin:$PATH
 
-USER memrouter
+# Dependencies first, so that a change to the code rebuilds only a small layer.
+WORKDIR /src
+COPY pyproject.toml constraints.txt ./
+RUN python3 -m venv /opt/memrouter \
+    && pip install --no-cache-dir --constraint constraints.txt uv \
+    && uv pip install --no-cache --compile-bytecode --python /opt/memrouter \
+        --constraint constraints.txt --requirements pyproject.toml --extra registry
+COPY . .
+RUN pip install --no-cache-dir --no-deps . \
+    && useradd --create-home --uid 1000 memrouter \
+    && install -d -o memrouter -g memrouter /home/memrouter/.cache
+
+# On a GPU, torch would build a few kernels at run time, with a compiler that is not here.
+ENV TORCH_DISABLE_NATIVE_JIT=1
+USER 1000:1000
 WORKDIR /home/memrouter
 ENTRYPOINT ["memrouter"]
 CMD ["serve"]
