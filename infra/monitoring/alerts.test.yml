@@ -9,7 +9,6 @@ tests:
       - {series: 'memrouter_lag_records{topic="m.turns"}', values: 0x20 900000-9000x39}
       - {series: 'memrouter_lag_records{topic="m.questions"}', values: 3x60}
       - {series: 'memrouter_dependency_down{topic="m.turns"}', values: 0x30 1 1 0x27}
-      - {series: 'memrouter_paused{topic="m.turns"}', values: 0x20 1x10 0x28}
       - {series: 'memrouter_answers_total{status="answered"}', values: 0+100x60}
       - {series: 'memrouter_answers_total{status="error"}', values: 0+1x60}
       - {series: 'memrouter_dead_letters_total{topic="m.turns"}', values: 0x60}
@@ -36,7 +35,6 @@ tests:
     input_series:
       - {series: 'up{job="memrouter"}', values: 1x40}
       - {series: 'memrouter_dependency_down{topic="m.turns"}', values: 1x40}
-      - {series: 'memrouter_paused{topic="m.turns"}', values: 1x40}
       - {series: 'memrouter_lag_records{topic="m.turns", pod="a"}', values: 600+1x40}
       - {series: 'memrouter_lag_records{topic="m.turns", pod="b"}', values: 600+1x40}
       - {series: 'memrouter_lag_records{topic="m.questions"}', values: 0+100x40}
@@ -45,7 +43,6 @@ tests:
         eval_time: 40m
         exp_samples:
           - {labels: '{alertname="MemRouterDependencyDown", topic="m.turns"}', value: 1}
-          - {labels: '{alertname="MemRouterPaused", topic="m.turns"}', value: 1}
           - {labels: '{alertname="MemRouterIngestBehind", topic="m.turns"}', value: 1}
           - {labels: '{alertname="MemRouterQuestionsWaiting", topic="m.questions"}', value: 1}
 

@@ -25,13 +25,6 @@ groups:
         annotations:
           summary: "{{ $labels.topic }} waits for the store or Kafka. The worker's log says which."
 
-      - alert: MemRouterPaused
-        expr: max by (namespace, topic) (memrouter_paused) > 0
-        for: 30m
-        labels: {severity: warning}
-        annotations:
-          summary: "{{ $labels.topic }} is paused. Look for a rebuild that has not finished."
-
       # A backlog that shrinks, as after an import, needs nobody.
       - alert: MemRouterIngestBehind
         expr: >-
