@@ -5,9 +5,12 @@ import math
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors import safe_open
 
 from memrouter.errors import SetupError
@@ -21,52 +24,81 @@ from memrouter.routing.cases import Case
 FEATURES = 3
 
 
+class View(NamedTuple):
+    """The texts and facts that one score is made from."""
+
+    context: list[str]
+    passages: list[str]
+    is_machine: bool
+    continues_own_turn: bool
+
+
 @dataclass
 class Tokens:
     """Texts end to end, so that nothing is padded."""
 
     ids: torch.Tensor
+    # Each token with the next, hashed.
+    pairs: torch.Tensor
+    # Each token's text, and a column that says whether the next token belongs to it too.
+    texts: torch.Tensor
+    continues: torch.Tensor
+    # A column with a row for each text.
     lengths: torch.Tensor
-    # The distinct tokens' embeddings, and each token's row among them.
+    # The whole vocabulary's embeddings.
     table: torch.Tensor
-    rows: torch.Tensor
 
 
 @dataclass
 class Batch:
-    """One row for each passage of each case. Every distinct text is one unit."""
+    """One row for each passage of each view. Every distinct text is one unit."""
 
     units: Tokens | torch.Tensor
-    # Indices into `units`: context first, padded on the left with -1, then the passage.
-    positions: torch.Tensor
+    # Indices into `units`. The context is padded on the left with -1.
+    context: NDArray[np.int64]
+    passages: torch.Tensor
     features: torch.Tensor
     owners: torch.Tensor
-    cases: int
+    views: int
+
+
+def on_device(array: NDArray[Any], device: str) -> torch.Tensor:
+    """Indices are worked out in numpy, whose calls cost a fraction of torch's."""
+    tensor = torch.from_numpy(array)
+    # From pinned memory, the copy does not wait for what the GPU is still working on.
+    return tensor if device == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
 class StaticEncoder:
     """Looks tokens up in a sentence encoder's input table, and runs none of its layers."""
 
     def __init__(self, name: str, device: str) -> None:
-        self._tokenizer = load_tokenizer(name)
+        self._tokenizer, self._device = load_tokenizer(name), device
         with safe_open(fetch(name) / "model.safetensors", "pt") as weights:
             keys = [key for key in weights.keys() if key.endswith("word_embeddings.weight")]  # noqa: SIM118
             if not keys:
                 raise SetupError(f"{name} has no BERT-style token table; use sentence encoding")
             table = weights.get_tensor(keys[0]).double()
         table -= table.mean(0)
-        self._table = (table / table.std()).float().to(device)
-        self.vocabulary, self.size = self._table.shape
+        table /= table.std()
+        self.table = table.float().to(device)
+        self.vocabulary, self.size = table.shape
 
     def encode(self, texts: Sequence[str]) -> Tokens:
-        encodings = self._tokenizer.encode_batch_fast(list(texts))
-        ids = np.concatenate([each.ids for each in encodings])
-        lengths = np.array([len(each) for each in encodings])
-        distinct, rows = np.unique(ids, return_inverse=True)
-        on_device = [
-            torch.from_numpy(a).to(self._table.device) for a in (ids, lengths, distinct, rows)
-        ]
-        return Tokens(on_device[0], on_device[1], self._table[on_device[2]], on_device[3])
+        # Waking the tokenizer's threads takes longer than a few texts do.
+        few = len(texts) <= 4
+        tokenizer = self._tokenizer
+        encodings = map(tokenizer.encode, texts) if few else tokenizer.encode_batch_fast(texts)
+        tokenised = [each.ids for each in encodings]
+        lengths = np.array([len(each) for each in tokenised])
+        ids = np.fromiter(chain.from_iterable(tokenised), np.int64)
+        pairs = ids * 1_000_003
+        pairs[:-1] += ids[1:] * 7_919
+        continues = np.ones((len(ids), 1))
+        continues[lengths.cumsum() - 1] = 0
+        owners = np.arange(len(texts)).repeat(lengths)
+        arrays = ids, pairs, owners, continues, lengths[:, None].astype(float)
+        return Tokens(*(on_device(each, self._device) for each in arrays), table=self.table)  # type: ignore[misc]
 
 
 class CachedEncoder:
@@ -94,36 +126,43 @@ class CachedEncoder:
         while len(self.cache) > self.capacity:
             self.cache.popitem(last=False)
         # Unit vectors, scaled so that each component is near 1, as the projection expects.
-        return torch.from_numpy(vectors * math.sqrt(self.size)).to(self._device)
+        return on_device(vectors, self._device) * math.sqrt(self.size)
 
 
 class Inputs:
     def __init__(self, architecture: Architecture, runtime: Runtime) -> None:
-        self._architecture, self._device = architecture, runtime.device
+        self._architecture, self.device = architecture, runtime.device
         self.encoder = (
             StaticEncoder(architecture.encoder, runtime.device)
             if architecture.encoding == "static"
             else CachedEncoder(architecture.encoder, architecture.prefix, runtime)
         )
 
-    def batch(self, cases: Sequence[Case]) -> Batch:
+    def view(self, case: Case) -> View:
         chunk_turns, count = self._architecture.chunk_turns, self._architecture.context_chunks
+        continues = bool(count) and case.continues_own_turn
+        context = case.context(chunk_turns, count)
+        return View(context, split_passages(case.text), case.is_machine, continues)
+
+    def batch(self, views: Sequence[View]) -> Batch:
+        count = self._architecture.context_chunks
         units: dict[str, int] = {}
-        positions, features, owners = [], [], []
-        for owner, case in enumerate(cases):
-            context = [units.setdefault(t, len(units)) for t in case.context(chunk_turns, count)]
-            passages = split_passages(case.text)
-            for passage in passages:
-                current = units.setdefault(passage, len(units))
-                positions.append([-1] * (count - len(context)) + context + [current])
-                # Capped, so that a turn longer than any in training is judged like the longest.
-                length = math.log(min(len(passages), 4))
-                features.append([case.is_machine, bool(count) and case.continues_own_turn, length])
+        contexts, passages, features, owners = [], [], [], []
+        for owner, view in enumerate(views):
+            context = [-1] * (count - len(view.context))
+            context += [units.setdefault(text, len(units)) for text in view.context]
+            # Capped, so that a turn longer than any in training is judged like the longest.
+            length = math.log(min(len(view.passages), 4))
+            for passage in view.passages:
+                contexts.append(context)
+                passages.append(units.setdefault(passage, len(units)))
+                features.append((view.is_machine, view.continues_own_turn, length))
                 owners.append(owner)
         return Batch(
             self.encoder.encode(list(units)),
-            torch.tensor(positions, device=self._device),
-            torch.tensor(features, device=self._device),
-            torch.tensor(owners, device=self._device),
-            len(cases),
+            np.array(contexts, np.int64),
+            on_device(np.array(passages), self.device),
+            on_device(np.array(features, np.float32), self.device),
+            on_device(np.array(owners), self.device),
+            len(views),
         )

@@ -8,7 +8,7 @@ from torch.nn.functional import dropout, gelu, layer_norm
 
 from memrouter.messages import CONTENT_TYPES
 from memrouter.routing.architecture import Architecture
-from memrouter.routing.inputs import FEATURES, Batch, Tokens
+from memrouter.routing.inputs import FEATURES, Batch, Tokens, on_device
 
 # Column 0 is the logit of ADD; the rest are the content types.
 OUTPUTS = 1 + len(CONTENT_TYPES)
@@ -16,21 +16,25 @@ _DROPOUT = 0.2
 
 
 def _largest(values: Tensor, groups: Tensor, count: int) -> Tensor:
-    index = groups[:, None].expand_as(values)
+    if count == values.shape[0]:
+        return values
+    index = groups.unsqueeze(1).expand_as(values)
     empty = values.new_zeros(count, values.shape[1])
-    return empty.scatter_reduce(0, index, values, "amax", include_self=False)
+    return empty.scatter_reduce_(0, index, values, "amax", include_self=False)
 
 
 def _total(values: Tensor, groups: Tensor, count: int) -> Tensor:
-    return values.new_zeros(count, values.shape[1]).index_add(0, groups, values)
+    return values.new_zeros(count, values.shape[1]).index_add_(0, groups, values)
 
 
-def _layout(tokens: Tokens) -> tuple[Tensor, Tensor]:
-    """Each token's text, and whether the next token belongs to the same text."""
-    texts = torch.repeat_interleave(tokens.lengths)
-    continues = torch.ones_like(texts, dtype=torch.bool)
-    continues[tokens.lengths.cumsum(0) - 1] = False
-    return texts, continues
+class Layers(nn.Sequential):
+    """Skips torch's hooks, which cost one turn more time than its arithmetic does."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        for layer in self:
+            if self.training or not isinstance(layer, nn.Dropout):
+                values = layer.forward(values)
+        return values
 
 
 class TokenPooling(nn.Module):
@@ -43,23 +47,39 @@ class TokenPooling(nn.Module):
         self.bias = nn.Parameter(torch.zeros(width))
         nn.init.uniform_(self.spread.weight, -((3 * width) ** -0.5), (3 * width) ** -0.5)
         self.size = 2 * width + 1
+        self._folded = False
+
+    def _shares(self, embeddings: Tensor) -> Tensor:
+        """What a token gives to the next position, its own and the previous one."""
+        shares: Tensor = self.spread(self.narrow(embeddings.to(self.bias.dtype)))
+        return shares
+
+    @torch.no_grad()
+    def fold(self, table: Tensor) -> Tensor:
+        """Every token's shares, to be given in place of `table` once training is over."""
+        folded = self.bias.new_empty(len(table), self.spread.out_features)
+        for rows, embeddings in zip(folded.split(1_024), table.split(1_024), strict=True):
+            rows.copy_(self._shares(embeddings))
+        self._folded = True
+        return folded
 
     def forward(self, tokens: Tokens) -> Tensor:
-        texts, continues = _layout(tokens)
-        # What a token gives to the next position, its own and the previous one, worked out
-        # once for each distinct token.
-        shares = self.spread(self.narrow(tokens.table.to(self.bias.dtype)))[tokens.rows]
+        if self._folded:
+            shares = tokens.table.index_select(0, tokens.ids)
+        else:
+            distinct, rows = tokens.ids.unique(return_inverse=True)
+            shares = self._shares(tokens.table[distinct])[rows]
         if self.training:
             shares = shares * dropout(shares.new_ones(len(shares), 1), 0.1)
         ahead, own, back = shares.chunk(3, 1)
-        link = continues[:-1, None].to(own.dtype)
+        link = tokens.continues[:-1].to(own.dtype)
         mixed = own + self.bias
         mixed[1:].addcmul_(ahead[:-1], link)
         mixed[:-1].addcmul_(back[1:], link)
         mixed = gelu(mixed)
-        lengths, count = tokens.lengths[:, None].to(own.dtype), len(tokens.lengths)
-        mean = _total(mixed, texts, count) / lengths
-        return torch.cat([mean, _largest(mixed, texts, count), lengths.log() - 3], 1)
+        lengths, count = tokens.lengths.to(own.dtype), tokens.lengths.shape[0]
+        mean = _total(mixed, tokens.texts, count) / lengths
+        return torch.cat([mean, _largest(mixed, tokens.texts, count), lengths.log() - 3], 1)
 
 
 class NgramVotes(nn.Module):
@@ -73,12 +93,12 @@ class NgramVotes(nn.Module):
         self.features = nn.Parameter(torch.zeros(FEATURES, OUTPUTS))
 
     def forward(self, tokens: Tokens, chosen: Tensor, features: Tensor) -> Tensor:
-        texts, continues = _layout(tokens)
-        pairs = (tokens.ids * 1_000_003 + tokens.ids.roll(-1) * 7_919) % self.buckets
-        votes = self.votes(tokens.ids) + self.votes(self.vocabulary + pairs) * continues[:, None]
-        lengths = tokens.lengths[:, None].to(votes.dtype)
-        logits: Tensor = (_total(votes, texts, len(lengths)) / lengths.sqrt())[chosen]
-        return logits + features @ self.features
+        vote = self.votes.forward
+        pairs = vote(tokens.pairs % self.buckets + self.vocabulary)
+        votes = vote(tokens.ids).addcmul(pairs, tokens.continues.to(pairs.dtype))
+        lengths = tokens.lengths.to(votes.dtype)
+        logits = _total(votes, tokens.texts, lengths.shape[0]) / lengths.sqrt()
+        return logits.index_select(0, chosen).addmm(features, self.features)
 
 
 class RouterModel(nn.Module):
@@ -97,7 +117,7 @@ class RouterModel(nn.Module):
         self.pooling = TokenPooling(encoder_size, width) if static else None
         buckets = architecture.pair_buckets
         self.ngrams = NgramVotes(vocabulary, buckets) if buckets else None
-        self.projection = nn.Sequential(
+        self.projection = Layers(
             nn.Dropout(_DROPOUT),
             nn.Linear(self.pooling.size if self.pooling else encoder_size, width),
             nn.LayerNorm(width),
@@ -106,7 +126,7 @@ class RouterModel(nn.Module):
         )
         self.features = nn.Linear(FEATURES, size, bias=False)
         if backbone is None:
-            self.contextualiser = nn.Sequential(
+            self.contextualiser = Layers(
                 nn.Dropout(_DROPOUT),
                 nn.Linear((architecture.context_chunks + 1) * size, width),
                 nn.GELU(),
@@ -115,28 +135,32 @@ class RouterModel(nn.Module):
         self.op_head = nn.Linear(size, 1)
         self.type_head = nn.Linear(size, len(CONTENT_TYPES))
 
-    def forward(self, batch: Batch) -> Tensor:
-        """Logits of shape (voters, cases, OUTPUTS). Each voter trains on its own loss."""
-        dtype = self.op_head.weight.dtype
-        units = batch.units
-        embedded = units.to(dtype) if isinstance(units, Tensor) else self.pooling(units)  # type: ignore[misc]
-        present = batch.positions >= 0
-        sequence = self.projection(embedded)[batch.positions] * present[..., None]
-        features = batch.features.to(dtype)
-        current = sequence[:, -1] + self.features(features)
-        state = self._contextualise(torch.cat([sequence[:, :-1], current[:, None]], 1), present)
+    def forward(self, batch: Batch) -> list[Tensor]:
+        """Each voter's logits, of shape (views, OUTPUTS). Each voter trains on its own loss."""
+        dtype, units = self.op_head.weight.dtype, batch.units
+        embedded = units.to(dtype) if isinstance(units, Tensor) else self.pooling.forward(units)  # type: ignore[union-attr]
+        projected, features = self.projection.forward(embedded), batch.features.to(dtype)
+        current = projected.index_select(0, batch.passages) + self.features.forward(features)
+        state = self._contextualise(projected, batch, current)
 
-        votes = [torch.cat([self.op_head(state), self.type_head(state)], 1)]
-        if self.ngrams:
-            votes.append(self.ngrams(units, batch.positions[:, -1], features))
+        votes = [torch.cat([self.op_head.forward(state), self.type_head.forward(state)], 1)]
+        if self.ngrams and isinstance(units, Tokens):
+            votes.append(self.ngrams.forward(units, batch.passages, features))
         # A turn is worth what its best passage is worth.
-        return torch.stack([_largest(vote, batch.owners, batch.cases) for vote in votes])
+        return [_largest(vote, batch.owners, batch.views) for vote in votes]
 
-    def _contextualise(self, sequence: Tensor, present: Tensor) -> Tensor:
+    def _contextualise(self, projected: Tensor, batch: Batch, current: Tensor) -> Tensor:
         [backbone] = self._frozen
+        # Index -1 finds the row of zeros.
+        padded = torch.constant_pad_nd(projected, (0, 0, 0, 1))
+        context = padded[on_device(batch.context, current.device.type)]
         if backbone is None:
-            change: Tensor = self.contextualiser(sequence.flatten(1))
-            return sequence[:, -1] + change
+            return current + self.contextualiser.forward(
+                torch.cat([context.flatten(1), current], 1)
+            )
+        sequence = torch.cat([context, current[:, None]], 1)
+        present = on_device(batch.context >= 0, current.device.type)
+        present = torch.constant_pad_nd(present, (0, 1), True)
         state: Tensor = backbone(
             inputs_embeds=(self._gain * sequence).to(backbone.dtype),
             attention_mask=present,

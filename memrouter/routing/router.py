@@ -1,27 +1,29 @@
 """Scores turns with a trained bundle. It generates nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from memrouter.errors import SetupError
 from memrouter.messages import CONTENT_TYPES
 from memrouter.models.runtime import Runtime
-from memrouter.passages import PASSAGE_BYTES, split_sentences
+from memrouter.passages import PASSAGE_BYTES, split_passages, split_sentences
 from memrouter.progress import batched
 from memrouter.routing.architecture import Architecture
 from memrouter.routing.bundle import WEIGHTS, WORDS, Bundle, locate, read_bundle
 from memrouter.routing.cases import Case, Verdict
-from memrouter.routing.inputs import Inputs
+from memrouter.routing.inputs import Inputs, StaticEncoder, View
 from memrouter.routing.languages import Languages
 from memrouter.routing.model import RouterModel
 
-_PASSAGES_PER_PASS = {"cpu": 512, "cuda": 2_048}
+_PASSAGES_PER_PASS = {"cpu": 256, "cuda": 2_048}
 
 
 def build(architecture: Architecture, runtime: Runtime) -> tuple[Inputs, RouterModel]:
@@ -37,6 +39,20 @@ def build(architecture: Architecture, runtime: Runtime) -> tuple[Inputs, RouterM
     return inputs, model.to(runtime.device)
 
 
+@contextmanager
+def threads_for(model: RouterModel) -> Iterator[None]:
+    """One thread for a static router, which is too small to gain from more.
+
+    On a busy machine they mostly wait for each other, and they would sum in varying order.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1 if model.pooling else threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def _request_of(case: Case) -> Case | None:
     """The turn that an assistant's long reply answers, as a case of its own."""
     asked = case.answers
@@ -46,21 +62,44 @@ def _request_of(case: Case) -> Case | None:
 
 
 @torch.inference_mode()
-def predict(inputs: Inputs, model: RouterModel, cases: Sequence[Case]) -> list[tuple[float, int]]:
+def _logits(inputs: Inputs, model: RouterModel, views: Sequence[View]) -> NDArray[np.float64]:
+    """The voters' mean, with a row for each view."""
+    limit = _PASSAGES_PER_PASS[inputs.device]
+    passes = []
+    for some in batched(views, limit, lambda view: len(view.passages)):
+        first, *others = model.forward(inputs.batch(some))
+        passes.append(sum(others, first).cpu().numpy() / (1 + len(others)))
+    return np.concatenate(passes, dtype=np.float64)
+
+
+def predict(
+    inputs: Inputs, model: RouterModel, cases: Sequence[Case], by_sentence: bool = False
+) -> list[tuple[float, int]]:
     """Each case's probability of ADD and the index of its content type."""
-    results: list[tuple[float, int]] = []
-    limit = _PASSAGES_PER_PASS[model.op_head.weight.device.type]
-    for some in batched(cases, limit, lambda case: 1 + len(case.text) // PASSAGE_BYTES):
-        requests = {
-            row: r for row, c in enumerate(some) if model.contrasts and (r := _request_of(c))
-        }
-        logits = model(inputs.batch([*some, *requests.values()])).mean(0)
+    if not cases:
+        return []
+    views: list[View] = []
+    spans, replies = [], []
+    for case in cases:
+        start, whole = len(views), inputs.view(case)
+        views.append(whole)
+        if by_sentence and len(case.text) > PASSAGE_BYTES and not case.is_machine:
+            # Small talk can drown the one fact in a person's long turn.
+            sentences = dict.fromkeys(split_sentences(case.text))
+            views += [whole._replace(passages=split_passages(each)) for each in sentences]
+        spans.append(slice(start, len(views)))
+        if model.contrasts and (request := _request_of(case)):
+            replies.append(start)
+            views.append(inputs.view(request))
+    with threads_for(model):
+        logits = _logits(inputs, model, views)
+    for row in replies:
         # Long replies all look alike. After a turn worth keeping they mostly echo it, while
         # after a bare request they hold all that the exchange was about.
-        logits[list(requests), 0] -= logits[len(some) :, 0].clone()
-        own = logits[: len(some)]
-        results += zip(own[:, 0].sigmoid().tolist(), own[:, 1:].argmax(1).tolist(), strict=True)
-    return results
+        logits[row, 0] -= logits[row + 1, 0]
+    scores = np.exp(-np.logaddexp(0, -logits[:, 0]))
+    results = list(zip(scores.tolist(), logits[:, 1:].argmax(1).tolist(), strict=True))
+    return [max(results[span]) for span in spans]
 
 
 class Router:
@@ -74,27 +113,21 @@ class Router:
         self._inputs, self._model = build(self.bundle.architecture, runtime)
         _load_weights(self._model, folder / WEIGHTS)
         self._model.eval()
-        if self.bundle.architecture.encoding == "static":
+        encoder, pooling = self._inputs.encoder, self._model.pooling
+        if pooling and isinstance(encoder, StaticEncoder):
             # In float32 the batch's shape changes the last bits of a score, and now and then
             # its rounded value. The network is small enough to afford doubles.
             self._model.double()
+            with threads_for(self._model):
+                encoder.table = pooling.fold(encoder.table)
 
     def judge(self, cases: Sequence[Case]) -> list[Verdict]:
-        views = [_views(case) for case in cases]
-        results = iter(predict(self._inputs, self._model, [v for each in views for v in each]))
-        verdicts = []
-        for case, each in zip(cases, views, strict=True):
-            score, kind = max(islice(results, len(each)))
-            understood = self._languages.understand(case.text)
-            verdicts.append(Verdict(round(score, 4), CONTENT_TYPES[kind], understood))
-        return verdicts
-
-
-def _views(case: Case) -> list[Case]:
-    """A person's long turn is also judged by sentence, since small talk can drown one fact."""
-    if case.is_machine or len(case.text) <= PASSAGE_BYTES:
-        return [case]
-    return [case, *(replace(case, text=s) for s in dict.fromkeys(split_sentences(case.text)))]
+        results = predict(self._inputs, self._model, cases, by_sentence=True)
+        understand = self._languages.understand
+        return [
+            Verdict(round(score, 4), CONTENT_TYPES[kind], understand(case.text))
+            for case, (score, kind) in zip(cases, results, strict=True)
+        ]
 
 
 def _load_weights(model: RouterModel, path: Path) -> None:

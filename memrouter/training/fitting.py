@@ -30,10 +30,10 @@ _NGRAM_RATE = 0.02
 def _loss(
     inputs: Inputs, model: RouterModel, batch: Sequence[Example], add_weight: float
 ) -> Tensor:
-    votes = model(inputs.batch([example.case for example in batch]))
-    adds = votes.new_tensor([example.label.op == "ADD" for example in batch])
+    votes = model(inputs.batch([inputs.view(example.case) for example in batch]))
+    adds = votes[0].new_tensor([example.label.op == "ADD" for example in batch])
     kinds = [CONTENT_TYPES.index(e.label.content_type or "fact") for e in batch]
-    types = torch.tensor(kinds, device=votes.device)
+    types = torch.tensor(kinds, device=adds.device)
     losses = [
         binary_cross_entropy_with_logits(
             logits[:, 0], adds * (1 - 2 * _SMOOTHING) + _SMOOTHING, 1 + adds * (add_weight - 1)

@@ -18,7 +18,7 @@ from memrouter.routing.bundle import CARD, CONFIG, WEIGHTS, WORDS, Bundle, Measu
 from memrouter.routing.cases import Verdict
 from memrouter.routing.inputs import CachedEncoder, Inputs
 from memrouter.routing.languages import common_words
-from memrouter.routing.router import Router, build, predict
+from memrouter.routing.router import Router, build, predict, threads_for
 from memrouter.training.card import model_card
 from memrouter.training.fitting import fit
 from memrouter.training.labels import Example, label_files, read_examples
@@ -43,14 +43,8 @@ def train(
     torch.manual_seed(recipe.seed)
     inputs, model = build(recipe.architecture, runtime)
     _embed_once(inputs, [*data.train, *data.validation], recipe, embedding_cache, track)
-    threads = torch.get_num_threads()
-    try:
-        if recipe.architecture.encoding == "static":
-            # As quick for so small a network, and sums run in one order, so the seed decides all.
-            torch.set_num_threads(1)
+    with threads_for(model):
         fit(inputs, model, data, recipe, track)
-    finally:
-        torch.set_num_threads(threads)
 
     scores = [score for score, _ in predict(inputs, model, [e.case for e in data.validation])]
     weights = save(model.state_dict())
@@ -95,7 +89,7 @@ def _embed_once(
         saved = stored_arrays.load_file(path)
         encoder.cache.update(zip(map(bytes, saved["keys"]), saved["vectors"], strict=True))
     for batch in track(in_batches(examples, 512), "Embedding"):
-        inputs.batch([example.case for example in batch])
+        inputs.batch([inputs.view(example.case) for example in batch])
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
         keys = np.stack([np.frombuffer(key, np.uint8) for key in encoder.cache])
