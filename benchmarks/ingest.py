@@ -1,0 +1,102 @@
+"""The write path through Kafka: full load, half load, and a rebuild of the result."""
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import islice
+
+import numpy as np
+
+from benchmarks.bench import Bench, started, summary_of
+from benchmarks.meters import gigabytes, seconds
+from benchmarks.rows import Row
+from benchmarks.workload import ordinary
+from memrouter.messages import Decision, Turn, searchable
+from memrouter.models.embedder import Embedder
+from memrouter.models.runtime import Runtime
+from memrouter.passages import split_passages
+from memrouter.profiles import PROFILES
+from memrouter_consumer.client import Client
+from memrouter_consumer.kafka.tail import Tail
+from memrouter_consumer.settings import Settings
+
+_TURNS = {"default": 6_000, "fast": 40_000}
+_TIMES_PEER = {"default": 5, "fast": 75}
+_HALF_LOAD_SECONDS = 12
+
+Decided = dict[tuple[str, str], tuple[Decision, float]]
+
+
+def rate_name(profile: str) -> str:
+    return f"Ingest, `{profile}`, Kafka to searchable"
+
+
+def _key(turn: Turn | Decision) -> tuple[str, str]:
+    return turn.conversation_id, turn.turn_id
+
+
+def decide(settings: Settings, turns: Sequence[Turn], rate: float = np.inf) -> Decided:
+    """Publishes at this rate. Each decision comes with the seconds since its turn was due.
+
+    A decision is sent once its turn is searchable.
+    """
+    client = Client(settings)
+
+    def publish() -> None:
+        sent = 0
+        while sent < len(turns):
+            time.sleep(max(start + sent / rate - time.perf_counter(), 0))
+            due = int(min((time.perf_counter() - start) * rate + 1, len(turns)))
+            sent += client.send(turns[sent:due])
+
+    arrivals: list[tuple[bytes, float]] = []
+    with closing(Tail(settings, settings.topics.decisions)) as tail, ThreadPoolExecutor(1) as pool:
+        start = time.perf_counter()
+        publisher = pool.submit(publish)
+        while len(arrivals) < len(turns):
+            if not (heard := [(record.value, time.perf_counter()) for record in tail.read(300)]):
+                publisher.result()
+                raise TimeoutError("the worker has stopped")
+            arrivals += heard
+    due_at = {_key(turn): start + place / rate for place, turn in enumerate(turns)}
+    decisions = [(Decision.model_validate_json(value), at) for value, at in arrivals]
+    return {_key(each): (each, at - due_at[_key(each)]) for each, at in decisions}
+
+
+def _encoder_allows(turns: Sequence[Turn], decided: Decided) -> float:
+    """Turns a second if encoding the kept ones, sorted by length, were the only work."""
+    embedder, sample = Embedder(PROFILES["default"].encoder, Runtime.choose()), turns[::3]
+    passages = [
+        f"{turn.speaker}: {passage}"
+        for turn in sample
+        if decided[_key(turn)][0].op == "ADD"
+        for passage in split_passages(searchable(turn.text, turn.attachments))
+    ]
+    embedder.passages(passages[:8])
+    return len(sample) / seconds(embedder.passages, passages)
+
+
+def through_kafka(bench: Bench, profile: str) -> Iterator[Row]:
+    workload, settings = bench.workload, bench.service(profile=profile)
+    traffic = workload.traffic(ordinary())
+    with started(settings, "serve", "--only", "ingest") as worker:
+        decide(settings, list(islice(traffic, 50)))
+        turns = list(islice(traffic, workload.sized(_TURNS[profile])))
+        decided = decide(settings, turns)
+        rate = len(turns) / max(delay for _, delay in decided.values())
+        paced = list(islice(traffic, workload.sized(round(_HALF_LOAD_SECONDS * rate / 2))))
+        delays = [1000 * delay for _, delay in decide(settings, paced, rate / 2).values()]
+        peak = gigabytes("VmHWM", worker.pid)
+
+    yield bench.against_peer(rate_name(profile), rate, _TIMES_PEER[profile])
+    if profile == "default":
+        allowed = _encoder_allows(turns, decided)
+        yield Row("The same ingest", rate, "turns/s", "its encoder alone", allowed, 0.85)
+    name = f"Publish to searchable at half load, `{profile}`, p99"
+    yield Row(name, float(np.quantile(delays, 0.99)), "ms", bound=500)
+    yield Row(f"Ingest worker, `{profile}`, peak memory", peak, "GB", bound=1.5)
+
+    rebuilt = summary_of(settings, "rebuild")
+    name = f"Rebuild, `{profile}`, same encoder, {rebuilt['replayed']:,} turns"
+    yield bench.against_peer(name, rebuilt["replayed"] / rebuilt["seconds"], 75)
