@@ -1,57 +1,71 @@
 """Reads JSON Lines, one row at a time. A bad row is reported and spoils no other."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Generic, TypeVar
 
 from memrouter.errors import BadRecord, SetupError
-from memrouter.messages import MAX_RECORD_BYTES, JsonObject
+from memrouter.formats.entries import Entry
+from memrouter.formats.text import ENCODING_ADVICE, Text, as_text, open_bytes
+from memrouter.messages import JsonObject
 from memrouter.wire import load_object
 
 T = TypeVar("T")
 
-STDIN = Path("-")
+# Hears how many bytes of a file have been read.
+OnProgress = Callable[[int], None]
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
 class Row(Generic[T]):
     place: str
-    # Bytes read, for progress bars.
-    size: int
     fields: JsonObject
     value: T | BadRecord
 
 
-def _lines(file: IO[bytes]) -> Iterator[bytes]:
-    """Lines, of which an oversized one is cut short rather than held in memory."""
-    while line := file.readline(MAX_RECORD_BYTES + 3):
-        rest = line
-        while rest and not rest.endswith(b"\n"):
-            rest = file.readline(MAX_RECORD_BYTES)
-        yield line
-
-
-def read_rows(path: Path, parse: Callable[[JsonObject], T]) -> Iterator[Row[T]]:
-    with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
-        for number, line in enumerate(_lines(file), 1):
-            content = line.removeprefix(b"\xef\xbb\xbf").strip()
-            if number == 1 and b"\0" in content:
-                raise SetupError(f"{path} is not UTF-8 text; save it as UTF-8 JSON Lines")
-            if number == 1 and content in (b"[", b"{"):
-                raise SetupError(f"{path} is not JSON Lines; write each object on one line")
-            if not content:
-                continue
-            fields: JsonObject = {}
-            value: T | BadRecord
+def read_lines(text: Text) -> Iterator[Entry]:
+    for number, line in enumerate(text.lines(), 1):
+        if content := line.encode(errors="surrogateescape").strip():
+            fields: JsonObject | BadRecord
             try:
                 fields = load_object(content)
-                value = parse(fields)
             except BadRecord as error:
-                value = error
-            yield Row(f"{path}:{number}", len(line), fields, value)
+                undecoded = _UNDECODED.search(line)
+                fields = BadRecord(f"not UTF-8 JSON; {ENCODING_ADVICE}") if undecoded else error
+            yield f"{text.name}:{number}", fields
+
+
+def parsed(
+    entries: Iterable[Entry],
+    parse: Callable[[JsonObject], T],
+    file: IO[bytes] | None,
+    on_progress: OnProgress | None,
+) -> Iterator[Row[T]]:
+    for count, (place, fields) in enumerate(entries):
+        if on_progress and file and count % 64 == 0 and file.seekable():
+            on_progress(file.tell())
+        if isinstance(fields, BadRecord):
+            yield Row(place, {}, fields)
+            continue
+        value: T | BadRecord
+        try:
+            value = parse(fields)
+        except BadRecord as error:
+            value = error
+        yield Row(place, fields, value)
+
+
+def read_rows(
+    path: Path, parse: Callable[[JsonObject], T], on_progress: OnProgress | None = None
+) -> Iterator[Row[T]]:
+    with open_bytes(path) as file, as_text(str(path), file) as text:
+        if next(text.peek(), "").strip() in ("[", "{"):
+            raise SetupError(f"{path} is not JSON Lines; write each object on one line")
+        yield from parsed(read_lines(text), parse, file, on_progress)
 
 
 def read_all(path: Path, parse: Callable[[JsonObject], T]) -> list[T]:

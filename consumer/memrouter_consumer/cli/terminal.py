@@ -3,15 +3,19 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import Progress
 
-from memrouter.errors import BadRecord
-from memrouter.formats.jsonl import Row, read_rows
-from memrouter.messages import Answer, JsonObject
+from memrouter.errors import BadRecord, SetupError
+from memrouter.formats.chat_log import read_events
+from memrouter.formats.entries import ReadOptions
+from memrouter.formats.jsonl import OnProgress, Row, read_rows
+from memrouter.messages import Answer, Decision, Event, JsonObject
+from memrouter.wire import Wire
 
 T = TypeVar("T")
 
@@ -40,26 +44,60 @@ def track(items: Sequence[T], description: str, /) -> Iterable[T]:
 
 
 class Reading:
-    """Reads files behind a progress bar, and reports each row that it refuses."""
+    """Reads files behind a progress bar, and reports each row or file that it refuses."""
 
     def __init__(self, files: Sequence[Path], description: str) -> None:
         self._files, self._description = files, description
         self.refused = 0
 
     def rows(self, parse: Callable[[JsonObject], T]) -> Iterator[Row[T]]:
+        """Of JSON Lines."""
+        return self._each(lambda file, on_progress: read_rows(file, parse, on_progress))
+
+    def values(self, parse: Callable[[JsonObject], T]) -> Iterator[T]:
+        return _good(self.rows(parse))
+
+    def events(self, wire: Wire, options: ReadOptions) -> Iterator[Event]:
+        """Of chat logs in any format. A file that cannot be read spoils no other."""
+        options = replace(
+            options, on_chat=lambda title, id: complain(f"{title}: conversation {id}")
+        )
+
+        def read(file: Path, on_progress: OnProgress) -> Iterator[Row[Event]]:
+            try:
+                yield from read_events(file, wire, options, on_progress)
+            except (SetupError, OSError) as error:
+                self._refuse(f"error: {error}")
+
+        return _good(self._each(read))
+
+    def _each(self, read: Callable[[Path, OnProgress], Iterator[Row[T]]]) -> Iterator[Row[T]]:
         sizes = [file.stat().st_size if file.is_file() else 0 for file in self._files]
         with _progress() as progress:
             task = progress.add_task(self._description, total=sum(sizes) if all(sizes) else None)
-            for file in self._files:
-                for row in read_rows(file, parse):
-                    if isinstance(row.value, BadRecord):
-                        self.refused += 1
-                        complain(f"{row.place}: {row.value}")
-                    yield row
-                    progress.advance(task, row.size)
+            done = 0
 
-    def values(self, parse: Callable[[JsonObject], T]) -> Iterator[T]:
-        return (row.value for row in self.rows(parse) if not isinstance(row.value, BadRecord))
+            def show(position: int) -> None:
+                progress.update(task, completed=done + position)
+
+            for file, size in zip(self._files, sizes, strict=True):
+                for row in read(file, show):
+                    if isinstance(row.value, BadRecord):
+                        self._refuse(f"{row.place}: {row.value}")
+                    yield row
+                done += size
+
+    def _refuse(self, message: str) -> None:
+        self.refused += 1
+        complain(message)
+
+
+def _good(rows: Iterable[Row[T]]) -> Iterator[T]:
+    return (row.value for row in rows if not isinstance(row.value, BadRecord))
+
+
+def verdict(decision: Decision) -> str:
+    return f"keep {decision.content_type}" if decision.op == "ADD" else "-"
 
 
 def show_answer(answer: Answer, indent: str = "") -> None:

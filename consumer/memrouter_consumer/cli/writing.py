@@ -3,20 +3,20 @@
 import json
 import time
 from collections import Counter
+from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit
 
+from memrouter.formats.entries import ReadOptions
 from memrouter.messages import Decision, Event
 from memrouter.progress import batched
-from memrouter_consumer.cli import options
+from memrouter_consumer.cli import importing, options
+from memrouter_consumer.cli.dry_run import dry_run
 from memrouter_consumer.cli.terminal import Reading, show_unknown_language
 
-Files = Annotated[
-    list[Path],
-    Argument(exists=True, dir_okay=False, allow_dash=True, help="JSON Lines; - is standard input."),
-]
+Files = Annotated[list[Path], Argument(exists=True, allow_dash=True, help=importing.FORMATS)]
 
 
 def _weight(event: Event) -> int:
@@ -27,15 +27,20 @@ def _weight(event: Event) -> int:
 def publish(
     files: Files,
     bootstrap_servers: options.Brokers = None,
+    conversation: importing.Conversation = None,
+    tenant: importing.Tenant = None,
+    date_order: importing.Order = None,
+    encoding: importing.Encoding = None,
     timezone: options.Timezone = None,
     config: options.Config = None,
 ) -> None:
     """Send chat logs to the turns topic. Exits 1 if a row was refused, after sending the rest."""
     settings = options.settings_from(config, bootstrap_servers=bootstrap_servers, timezone=timezone)
+    how = ReadOptions(encoding, date_order, tenant, conversation)
     from memrouter_consumer.client import Client
 
     reading = Reading(files, "Publishing")
-    published = Client(settings).send(reading.values(settings.wire.event))
+    published = Client(settings).send(reading.events(settings.wire, how))
     print(json.dumps({"published": published, "refused": reading.refused}))
     raise Exit(int(reading.refused > 0))
 
@@ -46,6 +51,10 @@ def ingest(
     profile: options.Profile = None,
     router: options.Router = None,
     threshold: options.Threshold = None,
+    conversation: importing.Conversation = None,
+    tenant: importing.Tenant = None,
+    date_order: importing.Order = None,
+    encoding: importing.Encoding = None,
     timezone: options.Timezone = None,
     config: options.Config = None,
 ) -> None:
@@ -53,15 +62,18 @@ def ingest(
     settings = options.settings_from(
         config, store=store, profile=profile, router=router, threshold=threshold, timezone=timezone
     )
+    how = ReadOptions(encoding, date_order, tenant, conversation)
     from memrouter.memory import Memory
 
     reading = Reading(files, "Ingesting")
     tally = Counter(dict.fromkeys(["turns", "stored", "unknown_language", "changes"], 0))
     with Memory(settings) as memory:
-        memory.prepare_to_write()
+        events = reading.events(settings.wire, how)
+        # A file that cannot be read is refused without the wait for the models.
+        if first := list(islice(events, 1)):
+            memory.prepare_to_write()
         started = time.monotonic()
-        events = reading.values(settings.wire.event)
-        for batch in batched(events, settings.batch_size, _weight):
+        for batch in batched(chain(first, events), settings.batch_size, _weight):
             for outcome in memory.apply(batch):
                 if isinstance(outcome, Decision):
                     tally["turns"] += 1
@@ -76,4 +88,4 @@ def ingest(
     raise Exit(int(reading.refused > 0))
 
 
-COMMANDS = (publish, ingest)
+COMMANDS = (publish, ingest, dry_run)

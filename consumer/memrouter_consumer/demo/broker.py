@@ -22,6 +22,7 @@ def in_process_broker(settings: Settings) -> Iterator[Settings]:
         "kafka": {"group.protocol": "consumer", "fetch.wait.max.ms": 20},
         "topic_prefix": "demo",
         "reply_topics": [],
+        "sources": [],
         "create_topics": False,
     }
     pointed = Settings.model_validate(dict(settings) | overrides)

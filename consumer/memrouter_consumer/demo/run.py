@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from memrouter.errors import Unavailable
+from memrouter.formats.entries import ReadOptions
 from memrouter.formats.jsonl import read_all
 from memrouter.messages import MAX_CONVERSATIONS, Decision, Event, Turn
 from memrouter.progress import batched
@@ -17,6 +19,7 @@ from memrouter_consumer.cli.terminal import (
     plain,
     show_answer,
     show_unknown_language,
+    verdict,
 )
 from memrouter_consumer.client import Client
 from memrouter_consumer.demo.broker import in_process_broker
@@ -31,11 +34,17 @@ _SHOWN_TURNS = 60
 _ROUND_BYTES = 500_000
 
 
-def run_demo(settings: Settings, store: str | None, file: Path | None, asked: Sequence[str]) -> int:
+def run_demo(
+    settings: Settings, store: str | None, file: Path | None, how: ReadOptions, asked: Sequence[str]
+) -> int:
     """Returns how many rows were refused."""
     configure_logs("warning")
-    complain("Loading the models. The first run downloads about 1.2 GB and converts it.")
     reading = Reading([file or HERE / "chat.jsonl"], "Routing")
+    events = reading.events(settings.wire, how)
+    first = list(islice(events, 1))
+    if not first and reading.refused:
+        return reading.refused
+    complain("Loading the models. The first run downloads about 1.2 GB and converts it.")
     with (
         TemporaryDirectory() as scratch,
         in_process_broker(settings.model_copy(update={"store": store or scratch})) as settings,
@@ -44,14 +53,11 @@ def run_demo(settings: Settings, store: str | None, file: Path | None, asked: Se
         client = Client(settings)
         tally: Counter[str] = Counter()
         conversations: dict[str, dict[str, None]] = defaultdict(dict)
-        for turn, decision in _route(
-            service, client, settings, reading.values(settings.wire.event)
-        ):
+        for turn, decision in _route(service, client, settings, chain(first, events)):
             tally.update(["turns", decision.op, decision.reason])
             conversations[turn.tenant][turn.conversation_id] = None
             if tally["turns"] <= _SHOWN_TURNS:
-                verdict = f"keep {decision.content_type}" if decision.op == "ADD" else "-"
-                print(plain(f"{verdict:<16}{turn.speaker}: {turn.text}")[:100])
+                print(plain(f"{verdict(decision):<16}{turn.speaker}: {turn.text}")[:100])
         print(f"\nKept {tally['ADD']:,} of {tally['turns']:,} turns.")
         share = tally["unknown_language"] / max(tally["turns"], 1)
         show_unknown_language(share, service.memory.models.profile_name)
@@ -69,7 +75,10 @@ def run_demo(settings: Settings, store: str | None, file: Path | None, asked: Se
             for tenant, ids in conversations.items()
         ]
         if not asked and not file:
-            questions = read_all(HERE / "questions.jsonl", settings.wire.question)
+            ours = {"tenant": how.tenant or "default"}
+            questions = read_all(
+                HERE / "questions.jsonl", lambda f: settings.wire.question(f | ours)
+            )
         if not questions:
             complain('Add -q "your question" to ask about this chat.')
         # One at a time, for the same limit of the broker's.
