@@ -82,7 +82,8 @@ def _answerer(settings: Settings, through_kafka: bool, timeout: float) -> Iterat
     if through_kafka:
         from memrouter_consumer.client import Client
 
-        yield lambda questions: Client(settings).ask(questions, timeout)
+        with Client(settings, timeout=timeout) as client:
+            yield client.answer_all
         return
     from memrouter.memory import Memory
 
