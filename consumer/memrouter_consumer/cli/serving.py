@@ -1,8 +1,9 @@
-"""`serve`: the workers."""
+"""`serve`: the workers, and the HTTP API beside them."""
 
 import signal
 import threading
 import time
+from contextlib import ExitStack
 from enum import StrEnum
 from typing import Annotated
 
@@ -27,9 +28,15 @@ def serve(
     threshold: options.Threshold = None,
     reader: options.Reader = None,
     reader_url: options.ReaderUrl = None,
+    http_host: Annotated[
+        str | None, Option(help="Address of the HTTP API.", show_default="127.0.0.1")
+    ] = None,
+    http_port: Annotated[
+        int | None, Option(help="Its port; 0 turns it off.", show_default="8080")
+    ] = None,
     config: options.Config = None,
 ) -> None:
-    """Run the ingest and query workers. SIGTERM or Ctrl-C drains them; a second one kills."""
+    """Run the workers and the HTTP API. SIGTERM or Ctrl-C drains them; a second one kills."""
     settings = options.settings_from(
         config,
         bootstrap_servers=bootstrap_servers,
@@ -39,6 +46,8 @@ def serve(
         threshold=threshold,
         reader=reader,
         reader_url=reader_url,
+        http_host=http_host,
+        http_port=http_port,
     )
     stop = threading.Event()
 
@@ -49,9 +58,22 @@ def serve(
 
     for number in _SIGNALS:
         signal.signal(number, drain)
-    from memrouter_consumer.service import running
+    from memrouter_consumer.http.listener import listen
 
-    with running(settings, [role.value for role in Role if only in (None, role)], stop):
+    with ExitStack() as stack:
+        # Before the models load, so that a bad address fails at once.
+        if listener := listen(settings):
+            stack.enter_context(listener)
+        from memrouter_consumer.service import running
+
+        roles = [role.value for role in Role if only in (None, role)]
+        service = stack.enter_context(running(settings, roles, stop))
+        if listener:
+            from memrouter_consumer.http.server import serving
+
+            stack.enter_context(
+                serving(listener, settings, service.memory, stop, Role.query in roles)
+            )
         # Polled, since a handler that sets an Event can deadlock a thread waiting on it.
         while not stop.is_set():
             time.sleep(0.1)
