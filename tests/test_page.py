@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from memrouter.wire import Wire, load_object
 from tests.conftest import missing
 from tests.support.api import ACME, KEYS, live  # noqa: F401
-from tests.support.chat import ROOT, turn
+from tests.support.chat import ROOT, change, turn
 
 pytestmark = pytest.mark.kafka
 
@@ -93,7 +93,8 @@ def test_it_shows_the_demo_chat_and_marks_the_source_of_an_answer(live, browser,
 
 
 def test_markup_in_chat_stays_text(live, browser):
-    own = {"tenant": "<i>t</i>&x=#", "conversation_id": MARKUP, "remember": "always"}
+    where = {"tenant": "<i>t</i>&x=#", "conversation_id": MARKUP}
+    own = where | {"remember": "always"}
     shared = [{"kind": "<u>photo</u>", "description": MARKUP}]
     said = f"My cat is called Miso. {MARKUP}"
     live.memory.apply([turn(1, MARKUP, MARKUP, attachments=shared, **own), turn(2, said, **own)])
@@ -109,6 +110,9 @@ def test_markup_in_chat_stays_text(live, browser):
         expect(page.locator("#sources .context")).to_contain_text(MARKUP)
         assert page.locator("main :is(img, b, u, i)").count() == 0
         assert page.title() == "MemRouter"
+
+        live.memory.apply([change("edit", 2, text="<b>Edited</b>", **where)])
+        expect(page.locator("#timeline .text").first).to_have_text("<b>Edited</b>")
 
 
 def test_it_asks_for_a_key_and_pages_through_a_long_conversation(live, browser):

@@ -58,7 +58,7 @@ class Client(Calls[Answer, Receipt]):
                     if wait({line[0].future, *awaited}, 0.1, FIRST_COMPLETED).done:
                         heard_at = time.monotonic()
                     elif give_up() or time.monotonic() - heard_at > seconds:
-                        raise line[0].late(round(time.monotonic() - heard_at, 1))
+                        raise line[0].late(seconds)
                 yield line.popleft().future.result()
         finally:
             for each in line:

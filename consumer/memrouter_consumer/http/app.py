@@ -57,6 +57,8 @@ def make_app(
         # Both of these pages would load their scripts from another site.
         docs_url=None,
         redoc_url=None,
+        # Traces would carry query strings and the messages of exceptions.
+        telemetry={"exclude": lambda _: True},
         redirect_slashes=False,
         exception_handlers=dict.fromkeys(EXPECTED, explain),
         generate_unique_id_function=lambda route: route.name,

@@ -90,12 +90,13 @@ function drawList() {
 
 async function loadList(cursor) {
   const earlier = cursor ? list.memories : [];
-  const mine = (list = { memories: list.memories, extended: Boolean(cursor) });
+  const mine = (list = { ...list, extended: Boolean(cursor) });
   const filters = { conversation_id: view.conversation, content_type: $("types").type.value };
   const page = view.conversation ? await call("memories", { ...filters, cursor }) : { memories: [] };
   if (list !== mine) return;
-  Object.assign(list, { memories: [...earlier, ...page.memories], next: page.next, loaded: true });
-  drawList();
+  list = { ...mine, memories: [...earlier, ...page.memories], next: page.next, loaded: true };
+  // Drawing the same again would drop the text that someone has selected.
+  if (JSON.stringify(list) !== JSON.stringify(mine)) drawList();
 }
 
 async function loadConversations() {
@@ -123,14 +124,12 @@ async function refresh() {
     const status = await call("status", {});
     if (view !== mine) return;
     drawStatus(status);
-    // The lists are read again only when the store has changed, and never under a reader of old pages.
     const counts = JSON.stringify([status.generation, status.memories, status.erased]);
-    if (counts !== counted) {
-      await loadConversations();
-      if (view === mine && !list.extended) await loadList();
-      if (view !== mine) return;
-      counted = counts;
-    }
+    if (counts !== counted) await loadConversations();
+    // Whoever has paged back keeps their place.
+    if (view === mine && !list.extended) await loadList();
+    if (view !== mine) return;
+    counted = counts;
     complain(status.lag ? null : new Error("Kafka cannot be reached."));
   } catch (error) {
     if (view === mine) complain(error);
