@@ -1,13 +1,16 @@
 """What a question may see. Every search and every context passes through here."""
 
-from memrouter.messages import Context, Period, Question
+from collections import defaultdict
+
+from memrouter.messages import Context, Question
 from memrouter.store.filters import AllOf, AnyOf, Between, Condition, In
 from memrouter.store.records import TurnRecord, written
 from memrouter.store.store import within
 from memrouter.timestamps import micros
 
 
-def _bounds(question: Question, period: Period | None) -> tuple[int | None, int | None]:
+def _bounds(question: Question, conversation_id: str) -> tuple[int | None, int | None]:
+    period = (question.visible or {}).get(conversation_id)
     since = period.since if period else None
     ends = [micros(end) for end in (question.timestamp, period and period.until) if end]
     return micros(since) if since else None, min(ends, default=None)
@@ -16,8 +19,7 @@ def _bounds(question: Question, period: Period | None) -> tuple[int | None, int 
 def _visible(question: Question, prefix: str) -> Condition:
     """`prefix` selects whose times are tested: the memory's own or its context's."""
 
-    def during(conversation_ids: list[str], period: Period | None) -> Condition:
-        since, until = _bounds(question, period)
+    def during(conversation_ids: list[str], since: int | None, until: int | None) -> Condition:
         conditions: list[Condition] = [In("conversation_id", conversation_ids)]
         if since is not None:
             conditions.append(Between(f"{prefix}time", low=since))
@@ -26,10 +28,11 @@ def _visible(question: Question, prefix: str) -> Condition:
             conditions.append(Between(f"{prefix}written", high=until))
         return AllOf(conditions)
 
-    periods = question.visible or {}
-    parts = [during([c], periods[c]) for c in question.conversation_ids if c in periods]
-    if whole := [c for c in question.conversation_ids if c not in periods]:
-        parts.append(during(whole, None))
+    # Conversations with the same bounds share one condition, which is far quicker to search.
+    groups = defaultdict(list)
+    for id in question.conversation_ids:
+        groups[_bounds(question, id)].append(id)
+    parts = [during(ids, *bounds) for bounds, ids in groups.items()]
     return AnyOf(parts) if len(parts) > 1 else parts[0]
 
 
@@ -59,7 +62,7 @@ def searchable_contexts(question: Question) -> AllOf:
 
 def may_see(question: Question, conversation_id: str, said: Context | TurnRecord) -> bool:
     assert said.timestamp
-    since, until = _bounds(question, (question.visible or {}).get(conversation_id))
+    since, until = _bounds(question, conversation_id)
     return (since is None or micros(said.timestamp) >= since) and (
         until is None or written(said) <= until
     )

@@ -1,5 +1,6 @@
 """The searches behind one question. Each has a fixed limit, whatever the store's size."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
@@ -29,11 +30,11 @@ _LEAD_IN = re.compile(r",?\s*(?:\b(?:on|in|during|as of|around)\s+)?$", re.I)
 _TOLD_WITHIN = timedelta(days=8)
 
 
-@dataclass
+@dataclass(slots=True)
 class Candidate:
     id: str
     payload: Payload
-    dense: float | None = None
+    dense: float = -math.inf
     words: float = 0
     context_words: float = 0
 
@@ -51,6 +52,7 @@ class Query:
     people: list[Person] = field(default_factory=list)
     speakers: set[str] = field(default_factory=set)
     terms: set[int] = field(default_factory=set)
+    _named: dict[tuple[str, str | None], bool] = field(default_factory=dict)
 
     @cached_property
     def undated(self) -> str:
@@ -59,7 +61,10 @@ class Query:
 
     def names(self, turn: Payload) -> bool:
         """Whether the question names this turn's speaker."""
-        return any(each.spoke(turn["speaker"], turn.get("speaker_id")) for each in self.people)
+        who = turn["speaker"], turn.get("speaker_id")
+        if who not in self._named:
+            self._named[who] = any(each.spoke(*who) for each in self.people)
+        return self._named[who]
 
 
 def _without(text: str, mentions: list[Mention]) -> str:
@@ -83,10 +88,10 @@ def gather(
     candidates: dict[str, Candidate] = {}
 
     def take(signal: str, hits: list[Hit]) -> None:
-        for hit in hits:
-            setattr(
-                candidates.setdefault(hit.id, Candidate(hit.id, hit.payload)), signal, hit.score
-            )
+        for id, score, payload in hits:
+            if id not in candidates:
+                candidates[id] = Candidate(id, payload)
+            setattr(candidates[id], signal, score)
 
     take("dense", search(DENSE, [vector], where, max(_DENSE_HITS, question.limit), _FIELDS))
     if not candidates:

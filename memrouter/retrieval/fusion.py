@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memrouter.retrieval.calendar import Span
 from memrouter.retrieval.candidates import Candidate, Query
+from memrouter.store.backend import Payload
+
+Doubles = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -37,33 +41,34 @@ def _closeness(day: date, spans: Sequence[Span]) -> float:
     return max(math.exp(-span.days_from(day) / (1 if day < span.first else 5)) for span in spans)
 
 
+def _best_around(turns: Sequence[Payload], matches: Doubles, steps: Sequence[int]) -> Doubles:
+    """For each turn, the best match that lies one of `steps` away in its conversation."""
+    numbers: dict[str, int] = {}
+    places = np.array(
+        [(numbers.setdefault(t["conversation_id"], len(numbers)) << 40) + t["seq"] for t in turns]
+    )
+    order, wanted = places.argsort(), places[:, None] + steps
+    nearest = order[np.searchsorted(places[order], wanted).clip(max=len(turns) - 1)]
+    return np.asarray(np.where(places[nearest] == wanted, matches[nearest], 0).max(1))
+
+
 def fuse(query: Query, candidates: Sequence[Candidate], weights: Weights) -> list[float]:
     """How well each candidate matches, whoever said it."""
-    dense = np.array([each.dense for each in candidates if each.dense is not None])
-    floor = float(np.sort(dense)[-128:][0])
-    spread = max(float(dense[dense >= floor].std()), _LEAST_SPREAD)
-    best_words = max(_STRONG_WORDS, *(each.words for each in candidates))
-    best_context = max(_STRONG_WORDS, *(each.context_words for each in candidates))
+    turns = [each.payload for each in candidates]
+    dense = np.array([each.dense for each in candidates])
+    words = np.array([each.words for each in candidates])
+    context_words = np.array([each.context_words for each in candidates])
+    strongest = np.sort(dense[dense > -math.inf])[-128:]
+    floor, spread = strongest[0], max(dense[dense >= strongest[0]].std(), _LEAST_SPREAD)
 
-    matches = [
-        weights.dense * max((each.dense or floor) - floor, 0) / spread
-        + weights.words * each.words / best_words
-        for each in candidates
-    ]
-    by_place: dict[str, dict[int, float]] = {}
-    for each, match in zip(candidates, matches, strict=True):
-        by_place.setdefault(each.payload["conversation_id"], {})[each.payload["seq"]] = match
-
-    scores = []
-    for each, score in zip(candidates, matches, strict=True):
-        turn = each.payload
-        around, seq = by_place[turn["conversation_id"]], turn["seq"]
-        near, far = (max([around.get(seq + step, 0) for step in steps]) for steps in (NEAR, _FAR))
-        score += weights.neighbours * (near + far / 2)
-        score += weights.context_words * each.context_words / best_context
-        score += weights.router * turn["score"]
-        if query.dates:
-            day = date.fromisoformat(turn["timestamp"][:10])
-            score += weights.dates * _closeness(day, query.dates)
-        scores.append(score)
-    return scores
+    matches = weights.dense * np.maximum(dense - floor, 0) / spread
+    matches += weights.words * words / max(words.max(), _STRONG_WORDS)
+    near, far = (_best_around(turns, matches, steps) for steps in (NEAR, _FAR))
+    scores = matches + weights.neighbours * (near + far / 2)
+    scores += weights.context_words * context_words / max(context_words.max(), _STRONG_WORDS)
+    scores += weights.router * np.array([turn["score"] for turn in turns])
+    if query.dates:
+        days = [turn["timestamp"][:10] for turn in turns]
+        closeness = {day: _closeness(date.fromisoformat(day), query.dates) for day in set(days)}
+        scores += weights.dates * np.array([closeness[day] for day in days])
+    return list(scores.tolist())
