@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from memrouter.errors import ReaderFailed, Unavailable
 from memrouter.models.files import fetch, load_tokenizer, read_config
 from memrouter.models.runtime import Runtime
 
@@ -70,15 +71,27 @@ class Generator:
         ]
 
     def _run_torch(self, inputs: Sequence[Any], max_tokens: int) -> list[tuple[list[int], float]]:
+        from memrouter.models.cuda import halving
+
+        try:
+            parts = halving(lambda some: self._decode(some, max_tokens), inputs)
+        except Unavailable as error:
+            # One prompt may never fit, and must not hold up the questions behind it.
+            raise ReaderFailed(str(error)) from None
+        return [result for part in parts for result in part]
+
+    def _decode(self, inputs: Sequence[Any], max_tokens: int) -> list[tuple[list[int], float]]:
         import torch
 
         longest = max(map(len, inputs))
-        for each in inputs:
-            each.pad(longest, direction="left" if self.is_chat else "right")
-        device = self._runtime.device
+        padded = torch.zeros(2, len(inputs), longest, dtype=torch.long)
+        for row, each in enumerate(inputs):
+            place = slice(longest - len(each), None) if self.is_chat else slice(len(each))
+            padded[0, row, place], padded[1, row, place] = torch.tensor(each.ids), 1
+        prompts, mask = padded.to(self._runtime.device)
         output = self._model.generate(
-            torch.tensor([each.ids for each in inputs], device=device),
-            attention_mask=torch.tensor([each.attention_mask for each in inputs], device=device),
+            prompts,
+            attention_mask=mask,
             max_new_tokens=max_tokens,
             do_sample=False,
             output_scores=True,

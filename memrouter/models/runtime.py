@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import ctranslate2
 import joblib
 
 from memrouter.errors import SetupError
@@ -22,7 +21,7 @@ class Runtime:
     def choose(cls, device: str = "auto", precision: str = "auto", threads: int = 0) -> "Runtime":
         # joblib's count heeds a container's CPU quota.
         threads = threads or min(joblib.cpu_count(), 16)
-        cuda = device != "cpu" and _has_cuda()
+        cuda = device != "cpu" and (device == "cuda" or _sees_a_gpu()) and _torch_has_cuda()
         if device == "cuda" and not cuda:
             raise SetupError("device is cuda, but torch sees no GPU; set device to auto or cpu")
         if precision == "float32":
@@ -31,6 +30,8 @@ class Runtime:
 
     def load_int8(self, engine: str, name: str, replicas: int = 1) -> Any:
         """Replicas share the weights and divide the threads."""
+        import ctranslate2
+
         return getattr(ctranslate2, engine)(
             str(converted(name)),
             compute_type="int8",
@@ -48,10 +49,14 @@ class Runtime:
         return model.to(self.device).eval().requires_grad_(False)
 
 
-def _has_cuda() -> bool:
-    # Asking CTranslate2 first spares a machine with no GPU the import of torch.
-    if not ctranslate2.get_cuda_device_count():
-        return False
+def _sees_a_gpu() -> bool:
+    """Asking CTranslate2 first spares a machine with no GPU the import of torch."""
+    import ctranslate2
+
+    return bool(ctranslate2.get_cuda_device_count())
+
+
+def _torch_has_cuda() -> bool:
     import torch
 
     return torch.cuda.is_available()

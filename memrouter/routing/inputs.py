@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 
 from memrouter.errors import SetupError
+from memrouter.models.cuda import on_device
 from memrouter.models.encoders import Floats, SentenceEncoder
 from memrouter.models.files import fetch, load_tokenizer
 from memrouter.models.runtime import Runtime
@@ -62,13 +63,6 @@ class Batch:
     views: int
 
 
-def on_device(array: NDArray[Any], device: str) -> torch.Tensor:
-    """Indices are worked out in numpy, whose calls cost a fraction of torch's."""
-    tensor = torch.from_numpy(array)
-    # From pinned memory, the copy does not wait for what the GPU is still working on.
-    return tensor if device == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
-
-
 class StaticEncoder:
     """Looks tokens up in a sentence encoder's input table, and runs none of its layers."""
 
@@ -90,6 +84,7 @@ class StaticEncoder:
         tokenizer = self._tokenizer
         encodings = map(tokenizer.encode, texts) if few else tokenizer.encode_batch_fast(texts)
         tokenised = [each.ids for each in encodings]
+        # In numpy, whose calls cost a fraction of torch's.
         lengths = np.array([len(each) for each in tokenised])
         ids = np.fromiter(chain.from_iterable(tokenised), np.int64)
         pairs = ids * 1_000_003

@@ -7,8 +7,10 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, gelu, layer_norm
 
 from memrouter.messages import CONTENT_TYPES
+from memrouter.models.cuda import on_device
 from memrouter.routing.architecture import Architecture
-from memrouter.routing.inputs import FEATURES, Batch, Tokens, on_device
+from memrouter.routing.backbone import Backbone
+from memrouter.routing.inputs import FEATURES, Batch, Tokens
 
 # Column 0 is the logit of ADD; the rest are the content types.
 OUTPUTS = 1 + len(CONTENT_TYPES)
@@ -108,8 +110,8 @@ class RouterModel(nn.Module):
         super().__init__()
         width = architecture.width
         size = backbone.config.hidden_size if backbone else width
-        # In a tuple, so that torch neither trains, saves nor converts it.
-        self._frozen = (backbone,)
+        # Not a torch module, so that torch neither trains, saves nor converts it.
+        self._backbone = Backbone(backbone, architecture.context_chunks + 1) if backbone else None
         self._gain = architecture.backbone_gain
         self.contrasts = architecture.contrast_replies
 
@@ -150,21 +152,14 @@ class RouterModel(nn.Module):
         return [_largest(vote, batch.owners, batch.views) for vote in votes]
 
     def _contextualise(self, projected: Tensor, batch: Batch, current: Tensor) -> Tensor:
-        [backbone] = self._frozen
-        # Index -1 finds the row of zeros.
-        padded = torch.constant_pad_nd(projected, (0, 0, 0, 1))
-        context = padded[on_device(batch.context, current.device.type)]
-        if backbone is None:
-            return current + self.contextualiser.forward(
-                torch.cat([context.flatten(1), current], 1)
-            )
-        sequence = torch.cat([context, current[:, None]], 1)
-        present = on_device(batch.context >= 0, current.device.type)
-        present = torch.constant_pad_nd(present, (0, 1), True)
-        state: Tensor = backbone(
-            inputs_embeds=(self._gain * sequence).to(backbone.dtype),
-            attention_mask=present,
-            position_ids=(present.cumsum(1) - 1).clamp(min=0),
-            use_cache=False,
-        ).last_hidden_state
-        return layer_norm(state[:, -1].to(sequence.dtype), state.shape[-1:])
+        if self._backbone is None:
+            # Index -1 finds the row of zeros.
+            padded = torch.constant_pad_nd(projected, (0, 0, 0, 1))
+            context = padded[on_device(batch.context, current.device.type)].flatten(1)
+            return current + self.contextualiser.forward(torch.cat([context, current], 1))
+        sequences = [
+            [*(unit for unit in context if unit >= 0), row]
+            for row, context in enumerate(batch.context.tolist(), len(projected))
+        ]
+        state = self._backbone.last_states(self._gain * torch.cat([projected, current]), sequences)
+        return layer_norm(state, state.shape[-1:])

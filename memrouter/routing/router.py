@@ -1,6 +1,6 @@
 """Scores turns with a trained bundle. It generates nothing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 
 from memrouter.errors import SetupError
 from memrouter.messages import CONTENT_TYPES
+from memrouter.models.cuda import halving
 from memrouter.models.runtime import Runtime
 from memrouter.passages import PASSAGE_BYTES, split_passages, split_sentences
 from memrouter.progress import batched
@@ -23,7 +24,7 @@ from memrouter.routing.inputs import Inputs, StaticEncoder, View
 from memrouter.routing.languages import Languages
 from memrouter.routing.model import RouterModel
 
-_PASSAGES_PER_PASS = {"cpu": 256, "cuda": 2_048}
+_PASSAGES_PER_PASS = {"cpu": 256, "cuda": 512}
 
 
 def build(architecture: Architecture, runtime: Runtime) -> tuple[Inputs, RouterModel]:
@@ -62,14 +63,17 @@ def _request_of(case: Case) -> Case | None:
 
 
 @torch.inference_mode()
-def _logits(inputs: Inputs, model: RouterModel, views: Sequence[View]) -> NDArray[np.float64]:
+def _logits(inputs: Inputs, model: RouterModel, views: Iterable[View]) -> NDArray[np.float64]:
     """The voters' mean, with a row for each view."""
-    limit = _PASSAGES_PER_PASS[inputs.device]
-    passes = []
-    for some in batched(views, limit, lambda view: len(view.passages)):
+
+    def start(some: Sequence[View]) -> torch.Tensor:
         first, *others = model.forward(inputs.batch(some))
-        passes.append(sum(others, first).cpu().numpy() / (1 + len(others)))
-    return np.concatenate(passes, dtype=np.float64)
+        return sum(others, first) / (1 + len(others))
+
+    # Nothing is read back until the end, so a GPU works while the next pass is prepared.
+    passes = batched(views, _PASSAGES_PER_PASS[inputs.device], lambda view: len(view.passages))
+    started = [part for some in passes for part in halving(start, some)]
+    return np.concatenate([part.cpu().numpy() for part in started], dtype=np.float64)
 
 
 def predict(
@@ -78,21 +82,25 @@ def predict(
     """Each case's probability of ADD and the index of its content type."""
     if not cases:
         return []
-    views: list[View] = []
     spans, replies = [], []
-    for case in cases:
-        start, whole = len(views), inputs.view(case)
-        views.append(whole)
-        if by_sentence and len(case.text) > PASSAGE_BYTES and not case.is_machine:
-            # Small talk can drown the one fact in a person's long turn.
-            sentences = dict.fromkeys(split_sentences(case.text))
-            views += [whole._replace(passages=split_passages(each)) for each in sentences]
-        spans.append(slice(start, len(views)))
-        if model.contrasts and (request := _request_of(case)):
-            replies.append(start)
-            views.append(inputs.view(request))
+
+    def views() -> Iterator[View]:
+        start = 0
+        for case in cases:
+            own = [whole := inputs.view(case)]
+            if by_sentence and len(case.text) > PASSAGE_BYTES and not case.is_machine:
+                # Small talk can drown the one fact in a person's long turn.
+                sentences = dict.fromkeys(split_sentences(case.text))
+                own += [whole._replace(passages=split_passages(each)) for each in sentences]
+            spans.append(slice(start, start + len(own)))
+            if model.contrasts and (request := _request_of(case)):
+                replies.append(start)
+                own.append(inputs.view(request))
+            start += len(own)
+            yield from own
+
     with threads_for(model):
-        logits = _logits(inputs, model, views)
+        logits = _logits(inputs, model, views())
     for row in replies:
         # Long replies all look alike. After a turn worth keeping they mostly echo it, while
         # after a bare request they hold all that the exchange was about.
