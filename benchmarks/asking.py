@@ -1,12 +1,13 @@
 """The read path under `default`: in the process, and through Kafka."""
 
+import time
 from collections.abc import Iterator
 from itertools import islice
 
 from benchmarks.bench import Bench, started
 from benchmarks.embedded import reply_ms
 from benchmarks.ingest import decide
-from benchmarks.meters import gigabytes, seconds
+from benchmarks.meters import gigabytes
 from benchmarks.rows import Row
 from benchmarks.workload import ordinary
 from memrouter.memory import Memory
@@ -26,15 +27,15 @@ def recall(bench: Bench) -> Iterator[Row]:
 
 def answers(bench: Bench) -> Iterator[Row]:
     workload, settings = bench.workload, bench.service(store=bench.filled_store())
-    client, questions = Client(settings), workload.sample(40, mode="answer")
-
-    def ask() -> None:
-        if any(answer.error for answer in client.ask(questions)):
+    questions = workload.sample(40, mode="answer")
+    # Full batches, so that the ingest worker has taken its share of memory.
+    turns = list(islice(workload.traffic(ordinary()), workload.sized(512)))
+    with started(settings, "serve") as workers, Client(settings) as client:
+        decide(settings, client.send, turns)
+        client.answer(questions[0], 600)
+        start = time.perf_counter()
+        if any(answer.error for answer in client.answer_all(questions)):
             raise RuntimeError("a question failed")
-
-    with started(settings, "serve") as workers:
-        # A full batch, so that the ingest worker has taken its share of memory.
-        decide(settings, list(islice(workload.traffic(ordinary()), workload.sized(512))))
-        list(client.ask(questions[:1], 600))
-        yield Row("Answers through Kafka", len(questions) / seconds(ask), "answers/s", bound=1.5)
+        rate = len(questions) / (time.perf_counter() - start)
+        yield Row("Answers through Kafka", rate, "answers/s", bound=1.5)
         yield Row("Both workers, peak memory", gigabytes("VmHWM", workers.pid), "GB", bound=3)

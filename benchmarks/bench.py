@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,8 @@ from benchmarks import peer
 from benchmarks.meters import apart
 from benchmarks.rows import Row
 from benchmarks.workload import Workload
-from infra.kafka.broker import real_kafka
+from infra.kafka.broker import free_port, real_kafka
+from memrouter.messages import Message
 from memrouter_consumer.settings import Settings
 
 PROGRAM = Path(sys.executable).with_name("memrouter")
@@ -74,10 +75,10 @@ class Bench(ExitStack):
 
     def service(self, **fields: Any) -> Settings:
         """Settings with topics and, unless one is given, a store of their own."""
-        own = {"store": self.new_store(), "topic_prefix": uuid4().hex}
+        own = {"store": self.new_store(), "topic_prefix": uuid4().hex, "http_port": free_port()}
         return Settings(bootstrap_servers=self._broker, **own | fields)
 
-    def write(self, messages: Any) -> Path:
+    def write(self, messages: Iterable[Message]) -> Path:
         path = self._folder / f"{uuid4().hex}.jsonl"
         path.write_text("".join(f"{each.to_json()}\n" for each in messages), "utf-8")
         return path

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import islice
 from tempfile import TemporaryDirectory
 
-from benchmarks.meters import median_ms, seconds
+from benchmarks.meters import answer_ms, seconds
 from benchmarks.workload import Workload, ordinary
 from memrouter.memory import Memory
 from memrouter.messages import Question, Turn
@@ -40,11 +40,4 @@ def ingest_rate(memory: Memory, turns: Iterable[Turn]) -> float:
 
 
 def reply_ms(memory: Memory, questions: Sequence[Question]) -> float:
-    """The median. A question that fails or finds nothing would be quick, so it stops the run."""
-
-    def ask(question: Question) -> None:
-        [answer] = memory.answer([question])
-        if not answer.memories or answer.error:
-            raise RuntimeError(f"a question found nothing: {answer.status}, {answer.error}")
-
-    return median_ms(ask, questions)
+    return answer_ms(lambda question: memory.answer([question])[0], questions)

@@ -1,7 +1,7 @@
 """The write path through Kafka: full load, half load, and a rebuild of the result."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import islice
@@ -36,19 +36,23 @@ def _key(turn: Turn | Decision) -> tuple[str, str]:
     return turn.conversation_id, turn.turn_id
 
 
-def decide(settings: Settings, turns: Sequence[Turn], rate: float = np.inf) -> Decided:
+def decide(
+    settings: Settings,
+    send: Callable[[Sequence[Turn]], int],
+    turns: Sequence[Turn],
+    rate: float = np.inf,
+) -> Decided:
     """Publishes at this rate. Each decision comes with the seconds since its turn was due.
 
     A decision is sent once its turn is searchable.
     """
-    client = Client(settings)
 
     def publish() -> None:
         sent = 0
         while sent < len(turns):
             time.sleep(max(start + sent / rate - time.perf_counter(), 0))
             due = int(min((time.perf_counter() - start) * rate + 1, len(turns)))
-            sent += client.send(turns[sent:due])
+            sent += send(turns[sent:due])
 
     arrivals: list[tuple[bytes, float]] = []
     with closing(Tail(settings, settings.topics.decisions)) as tail, ThreadPoolExecutor(1) as pool:
@@ -62,6 +66,10 @@ def decide(settings: Settings, turns: Sequence[Turn], rate: float = np.inf) -> D
     due_at = {_key(turn): start + place / rate for place, turn in enumerate(turns)}
     decisions = [(Decision.model_validate_json(value), at) for value, at in arrivals]
     return {_key(each): (each, at - due_at[_key(each)]) for each, at in decisions}
+
+
+def rate_of(decided: Decided) -> float:
+    return len(decided) / max(delay for _, delay in decided.values())
 
 
 def _encoder_allows(turns: Sequence[Turn], decided: Decided) -> float:
@@ -80,13 +88,14 @@ def _encoder_allows(turns: Sequence[Turn], decided: Decided) -> float:
 def through_kafka(bench: Bench, profile: str) -> Iterator[Row]:
     workload, settings = bench.workload, bench.service(profile=profile)
     traffic = workload.traffic(ordinary())
-    with started(settings, "serve", "--only", "ingest") as worker:
-        decide(settings, list(islice(traffic, 50)))
+    with started(settings, "serve", "--only", "ingest") as worker, Client(settings) as client:
+        decide(settings, client.send, list(islice(traffic, 50)))
         turns = list(islice(traffic, workload.sized(_TURNS[profile])))
-        decided = decide(settings, turns)
-        rate = len(turns) / max(delay for _, delay in decided.values())
+        decided = decide(settings, client.send, turns)
+        rate = rate_of(decided)
         paced = list(islice(traffic, workload.sized(round(_HALF_LOAD_SECONDS * rate / 2))))
-        delays = [1000 * delay for _, delay in decide(settings, paced, rate / 2).values()]
+        at_half = decide(settings, client.send, paced, rate / 2)
+        delays = [1000 * delay for _, delay in at_half.values()]
         peak = gigabytes("VmHWM", worker.pid)
 
     yield bench.against_peer(rate_name(profile), rate, _TIMES_PEER[profile])

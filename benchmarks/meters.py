@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import psutil
 
+from memrouter.messages import Answer, Question
 from memrouter_consumer.logs import configure_logs
 
 T = TypeVar("T")
@@ -24,6 +25,16 @@ def seconds(work: Callable[..., object], *arguments: Any) -> float:
 def median_ms(work: Callable[[T], object], items: Sequence[T]) -> float:
     """The first item only warms up."""
     return 1000 * median([seconds(work, item) for item in items][1:])
+
+
+def answer_ms(ask: Callable[[Question], Answer], questions: Sequence[Question]) -> float:
+    """The median. A question that fails or finds nothing would be quick, so it stops the run."""
+
+    def checked(question: Question) -> None:
+        if not (answer := ask(question)).memories or answer.error:
+            raise RuntimeError(f"a question found nothing: {answer.status}, {answer.error}")
+
+    return median_ms(checked, questions)
 
 
 def gigabytes(field: str, pid: int | None = None) -> float:

@@ -13,6 +13,7 @@ from benchmarks.meters import median_ms, seconds
 from memrouter.messages import Question, Turn, searchable
 from memrouter.models.embedder import vector_size
 from memrouter.models.files import fetch
+from memrouter.models.runtime import Runtime
 from memrouter.profiles import PROFILES
 
 _ENCODER = PROFILES["default"].encoder
@@ -32,16 +33,22 @@ def _refuse_network(event: str, _: object) -> None:
 def _open(folder: str) -> Any:
     encoder, size = str(fetch(_ENCODER.model)), vector_size(_ENCODER)
     # Mem0 reads these when it is imported.
-    os.environ.update(MEM0_TELEMETRY="False", MEM0_DIR=folder)
+    os.environ.update(MEM0_TELEMETRY="False", MEM0_DIR=folder, HF_HUB_DISABLE_PROGRESS_BARS="1")
     sys.addaudithook(_refuse_network)
     # Its optional keyword search would download models, and slow it down.
     sys.modules.update(spacy=None, fastembed=None)
     logging.getLogger("mem0").setLevel(logging.ERROR)
+    import torch
     from mem0 import Memory
 
+    # As many as we use, whatever OMP_NUM_THREADS says.
+    torch.set_num_threads(Runtime.choose().threads)
     return Memory.from_config(
         {
-            "embedder": {"provider": "huggingface", "config": {"model": encoder}},
+            "embedder": {
+                "provider": "huggingface",
+                "config": {"model": encoder, "embedding_dims": size},
+            },
             "vector_store": {
                 "provider": "qdrant",
                 "config": {"path": f"{folder}/qdrant", "embedding_model_dims": size},

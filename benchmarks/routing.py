@@ -25,5 +25,7 @@ def decisions(bench: Bench) -> Iterator[Row]:
     theirs = median_ms(by_generation(Generator(_MANAGER, runtime)), few)
     manager = f"SmolLM2-360M in {runtime.precision}"
     yield Row("One routing decision, p50", ours, "ms", manager, theirs, 200)
+    # Once untimed, since the language identifier loads with the first turn that needs it.
+    router.judge(cases)
     spent = sum(seconds(router.judge, batch) for batch in in_batches(cases, 256))
     yield Row("Router alone, in batches", len(cases) / spent, "turns/s")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import BadParameter, Option, run
 
-from benchmarks import asking, commands, growth, ingest, page, routing, shapes
+from benchmarks import asking, commands, growth, ingest, interfaces, page, routing, shapes
 from benchmarks.bench import Bench
 from benchmarks.meters import apart
 from benchmarks.rows import Row, table
@@ -24,6 +24,7 @@ SECTIONS: dict[str, dict[str, Part]] = {
         "recall": asking.recall,
         "answers": asking.answers,
         "commands": commands.commands,
+        "interfaces": interfaces.interfaces,
     },
     "growth": {
         "growth": lambda bench: apart(growth.many_conversations, bench.workload),
