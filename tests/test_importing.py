@@ -89,6 +89,7 @@ SAME_CHAT = {
     ),
     "other names": table().replace(HEADER, "Channel,Message ID,Author,Message,Date\n"),
     "header again": table(ROWS[:1]) + table(ROWS[1:]),
+    "accents apart": table().replace("ë", "e\u0308"),
     "ids as floats": table().replace("c,1,", "c,1.0,"),
     "day first": table()
     .replace("2024-05-18T21:30:00", "18.05.2024 21:30")
@@ -153,7 +154,7 @@ def test_in_json_lines_a_bad_row_spoils_no_other(read):
         (gzip.compress(table().encode())[:-12], "damaged"),
         (zipped({"a.txt": "x"})[:-9], "damaged"),
         (zipped({"xl/workbook.xml": "<x/>"}), "as CSV"),
-        ('[\n{"text": secret}]', "not valid JSON"),
+        ('[\n\n{"text": secret}\n]', "not valid JSON near line 3"),
         ('{\n"text": "secret"}', "one line"),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "bytes",
@@ -304,6 +305,11 @@ def test_a_longer_whatsapp_export_keeps_the_ids_of_a_shorter(read, later):
         assert ids(read("".join(lines[:length]), "_chat.txt")) == whole[:length]
 
 
+def test_ids_made_from_content_never_change(read):
+    """Stores hold them, so another hash would import every chat a second time."""
+    assert ids(read(ANDROID))[2] == ("whatsapp-052d4ad4028d", "c2aebbfa8dad689efe2c-2")
+
+
 def test_two_chats_with_one_file_name_and_one_greeting_stay_apart(read):
     chat = "31/12/24, 23:59 - Ana: Happy new year!\n01/01/25, 00:01 - {}: You too\n"
     one, other = (read(chat.format(name), "_chat.txt") for name in ("Ben", "Cy"))
@@ -400,7 +406,7 @@ def test_slack_export(read, tmp_path):
     zipfile.ZipFile(io.BytesIO(zipped(slack_export()))).extractall(tmp_path / "export")
     assert [row.value for row in read_events(tmp_path, Wire())] == events
     damaged = read(zipped(slack_export() | {"D1/2024-05-18.json": "[{"}))
-    assert ("not a JSON array" in damaged[0], damaged[1:]) == (True, events[1:])
+    assert ("18.json is not valid JSON" in damaged[0], damaged[1:]) == (True, events[1:])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Streams the parts of one large JSON document."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import ijson
@@ -9,23 +11,29 @@ from memrouter.errors import BadRecord, SetupError
 from memrouter.formats.entries import Entry
 from memrouter.formats.text import Text
 
+_BROKEN = (ijson.JSONError, UnicodeDecodeError)
+
 
 class _Utf8:
-    def __init__(self, text: Text) -> None:
-        self._file = text.rewound()
+    def __init__(self, read: Callable[[int], str]) -> None:
+        self._read, self.lines = read, 0
 
     def read(self, size: int) -> bytes:
-        return self._file.read(size).encode()
+        self.lines += (block := self._read(size)).endswith("\n")
+        return block.encode()
 
 
 def _stream(text: Text, parser: Callable[..., Iterator[Any]], *path: str) -> Iterator[Any]:
-    source = _Utf8(text)
     try:
-        yield from parser(source, *path, use_float=True)
-    except (ijson.JSONError, UnicodeDecodeError) as error:
-        # Only the first line, since the next ones quote the file.
-        cause = str(error).partition("\n")[0] if error.args[0][:5] == "parse" else "bad syntax"
-        raise SetupError(f"{text.name} is not valid JSON ({cause}); the rest is unread") from None
+        yield from parser(_Utf8(text.rewound().read), *path, use_float=True)
+    except _BROKEN:
+        # The parser's message quotes the file and has no line, so it is fed again line by line.
+        source = _Utf8(text.rewound().readline)
+        with suppress(*_BROKEN):
+            deque(ijson.basic_parse(source, use_float=True), 0)
+        raise SetupError(
+            f"{text.name} is not valid JSON near line {source.lines or 1}; the rest is unread"
+        ) from None
 
 
 def items(text: Text, path: str) -> Iterator[Any]:

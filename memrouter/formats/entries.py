@@ -1,12 +1,12 @@
 """What every reader of a chat log is given, and what it yields."""
 
 import hashlib
-import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Literal
+from unicodedata import normalize
 
 from memrouter.errors import BadRecord, SetupError
 from memrouter.messages import JsonObject
@@ -42,7 +42,8 @@ class ReadOptions:
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+    # Some systems store an accent apart from its letter.
+    return hashlib.sha256(normalize("NFC", "\0".join(map(str, parts))).encode()).hexdigest()
 
 
 class TurnIds:
@@ -73,7 +74,7 @@ def opening(entries: Iterable[Entry]) -> tuple[list[JsonObject], Iterator[Entry]
 
 def fingerprint(firsts: list[JsonObject]) -> str:
     """Names a chat by its opening. One turn would not do: a greeting is sent to many at once."""
-    return _digest([(turn["speaker"], turn["turn_id"]) for turn in firsts])[:12]
+    return _digest(*(turn[part] for turn in firsts for part in ("speaker", "turn_id")))[:12]
 
 
 def within(conversation_id: str, entries: Iterable[Entry]) -> Iterator[Entry]:

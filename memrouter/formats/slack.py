@@ -100,11 +100,12 @@ def _load(name: str, members: Members, path: PurePosixPath, options: ReadOptions
     with members[path]() as file, as_text(f"{name}/{path}", file, options.encoding) as text:
         content = text.rewound().read()
     try:
-        if isinstance(loaded := from_json(content), list):
-            return loaded
-    except ValueError:
-        pass
-    raise SetupError(f"{name}/{path} is not a JSON array")
+        loaded = from_json(content)
+    except ValueError as error:
+        raise SetupError(f"{name}/{path} is not valid JSON: {error}") from None
+    if not isinstance(loaded, list):
+        raise SetupError(f"{name}/{path} is not a JSON array")
+    return loaded
 
 
 def read_slack(name: str, members: Members, options: ReadOptions) -> Iterator[Entry]:
@@ -138,7 +139,7 @@ def read_slack(name: str, members: Members, options: ReadOptions) -> Iterator[En
             try:
                 messages = _load(name, members, path, options)
             except SetupError as error:
-                yield f"{name}, #{folder.name}", BadRecord(str(error))
+                yield "error", BadRecord(str(error))
                 continue
             for number, message in enumerate(messages, 1):
                 place = f"{name}/{path}, message {number}"

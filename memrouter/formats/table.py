@@ -4,7 +4,8 @@ import csv
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from itertools import islice, zip_longest
+from itertools import islice
+from unicodedata import normalize
 
 from pydantic_core import from_json
 
@@ -63,6 +64,8 @@ def _columns(name: str, header: list[str]) -> list[str]:
                 f"{name}: the columns {' and '.join(rivals)} could each be {field}; "
                 f"give that name to one column only"
             )
+    while not columns[-1]:  # A separator at the end of the header.
+        columns.pop()
     return columns
 
 
@@ -113,18 +116,20 @@ def read_table(text: Text, options: ReadOptions) -> Iterator[Entry]:
 
 
 def _fields(columns: list[str], cells: list[str], order: DateOrder) -> JsonObject:
+    if len(cells) > len(columns) and "".join(cells[len(columns) :]).strip():
+        raise BadRecord("more cells than columns; put a text that has the separator in quotes")
     fields: JsonObject = {}
-    for column, cell in zip_longest(columns, cells, fillvalue=""):
+    for column, cell in zip(columns, cells, strict=False):
         if not (value := cell.strip()):
             continue
-        if not column and len(cells) > len(columns):
-            raise BadRecord("more cells than columns; put a text that has the separator in quotes")
         if column == "text":
             fields[column] = cell
         elif column == "timestamp":
             fields[column] = _timestamp(value, order)
         elif column in _IDS:
             fields[column] = _id(column, value)
+        elif column == "speaker":
+            fields[column] = normalize("NFC", value)
         elif column in _KEYWORDS:
             fields[column] = value.casefold()
         elif column in ("attachments", "metadata"):

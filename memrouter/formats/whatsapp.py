@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from unicodedata import normalize
 
 from memrouter.errors import BadRecord
 from memrouter.formats.entries import (
@@ -30,7 +31,7 @@ _QUOTES = re.compile('["“”„«»]')
 _ANDROID_MEDIA = re.compile(
     r"\A(?:<(?![a-z])[^\W\d][^<>\n]{3,40}>|[A-Z]{3}-\d{8}-WA\d+\.\w+ \([^()\n]+\))[ ]*(?:\n|\Z)"
 )
-_EDITED = re.compile(rf"\s*(?:{_MARK}<[^<>\n]+>|<This message was edited>)\Z")
+_EDITED = re.compile(rf"(?:{_MARK}<[^<>\n]+>|<This message was edited>)\Z")
 _IOS_MEDIA = re.compile(rf"{_MARK}[^\u200e\u200f\n]*\Z")
 _GONE = {"", "null", "This message was deleted", "You deleted this message"}
 
@@ -70,7 +71,7 @@ def _said(stamp: re.Match[str], rest: str) -> tuple[str, str] | None:
         if stamp["media"] == "\u200e":
             body = _IOS_MEDIA.sub("", body)
     body = _ANDROID_MEDIA.sub("", body.lstrip("\u200e\u200f")).strip()
-    speaker = " ".join(_MARKS.sub("", named[1]).removeprefix("~").split())
+    speaker = " ".join(normalize("NFC", _MARKS.sub("", named[1])).removeprefix("~").split())
     return None if body in _GONE else (speaker, body)
 
 
