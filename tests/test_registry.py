@@ -157,7 +157,7 @@ def test_an_outage_is_never_the_records_fault(registry, format, failure):
     with pytest.raises(Unavailable) as error:
         read(record(raw))
     assert "hunter2" not in str(error.value)
-    assert registry.authorization == "Basic bWU6aHVudGVyMg=="
+    assert registry.asked[-1]["Authorization"] == "Basic bWU6aHVudGVyMg=="
     registry.failure = None
     assert len(read(record(raw))) == 1
     # A schema is fetched once.

@@ -15,9 +15,9 @@ from memrouter_consumer.kafka.records import Record
 from memrouter_consumer.settings import Settings, load_settings
 from memrouter_consumer.sources.source import sources
 from tests.support.chat import ROOT, write_rows
+from tests.support.mappings import EXAMPLES, samples
 from tests.support.programs import rows_of, run
 
-EXAMPLES = ROOT / "examples" / "sources"
 DOCS = (ROOT / "docs" / "sources.md").read_text(encoding="utf-8")
 DOCUMENTED = [tomllib.loads(block) for block in re.findall(r"```toml\n(.*?)```", DOCS, re.DOTALL)]
 [MAPPING] = DOCUMENTED[0]["sources"]
@@ -34,10 +34,6 @@ def record(value, key=b"007", org=b"acme"):
 
 def reader(**changes):
     return sources(Settings(sources=[MAPPING | changes]))[1].read
-
-
-def samples(name):
-    return [json.loads(line) for line in (EXAMPLES / f"{name}.jsonl").read_text().splitlines()]
 
 
 def example(name):

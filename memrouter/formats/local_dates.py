@@ -37,8 +37,10 @@ def _day(written: str, order: DateOrder) -> date | None:
     if len(parts["y"]) not in (2, 4):
         return None
     year = int(parts["y"])
+    if year < 100:
+        year += 2000 if year < 69 else 1900
     try:
-        return date(year + 2000 * (year < 100), int(parts["m"]), int(parts["d"]))
+        return date(year, int(parts["m"]), int(parts["d"]))
     except ValueError:
         return None
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
-        server.authorization = self.headers["Authorization"]
+        server.asked.append(self.headers)
         if server.failure:
             return self._reply(*server.failure)
         match unquote(urlsplit(self.path).path).split("/")[1:]:
@@ -44,7 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
 def loopback_registry():
     """Set its `failure` to a status and a body to have every look-up get those."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.schemas, server.failure = [], None
+        server.schemas, server.asked, server.failure = [], [], None
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
