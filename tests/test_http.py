@@ -9,6 +9,7 @@ import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import httpx
 import jsonschema
@@ -229,11 +230,14 @@ def test_failures_name_their_place_and_quote_nothing(api, monkeypatch, capfd):
     assert api.get("/v1/status").status_code == 429
 
 
-def test_reads_follow_a_swapped_store(live, api, keeper, monkeypatch):
+def test_reads_follow_a_swapped_store(live, keeper):
     keeper.apply([turn(1, "I keep bees.", conversation_id="rebuilt")])
-    monkeypatch.setattr(live.memory, "store", keeper.store)
-    assert api.get("/v1/conversations").json() == {"conversations": ["rebuilt"]}
-    assert api.get("/v1/status").json()["generation"] == keeper.store.manifest.generation
+    switching = SimpleNamespace(store=live.memory.store, concurrency=1)
+    with live.api(memory=switching) as api:
+        assert "rebuilt" not in api.get("/v1/conversations").text
+        switching.store = keeper.store
+        assert api.get("/v1/conversations").json() == {"conversations": ["rebuilt"]}
+        assert api.get("/v1/status").json()["generation"] == keeper.store.manifest.generation
 
 
 def test_pages_hold_every_memory_once_newest_first(live, api):

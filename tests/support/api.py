@@ -22,11 +22,11 @@ class Live(Bench):
     """Tests share its store, so each has tenants or conversations of its own."""
 
     @contextmanager
-    def api(self, answers=True, **changes):
+    def api(self, answers=True, memory=None, **changes):
         settings = self.settings(http_port=free_port(), **changes)
         with (
             listen(settings) as listener,
-            serving(listener, settings, self.memory, threading.Event(), answers),
+            serving(listener, settings, memory or self.memory, threading.Event(), answers),
             http_client(settings.http_port) as client,
         ):
             yield client

@@ -68,7 +68,7 @@ def serve(
 
         roles = [role.value for role in Role if only in (None, role)]
         service = stack.enter_context(running(settings, roles, stop))
-        if listener:
+        if listener and not stop.is_set():
             from memrouter_consumer.http.server import serving
 
             stack.enter_context(
