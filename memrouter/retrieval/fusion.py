@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
@@ -27,6 +27,16 @@ class Weights:
     dates: float = 7
     router: float = 2.5
     reranker: float = 0.75
+
+    def for_static_vectors(self) -> "Weights":
+        """They know less than a transformer's, above all of who speaks, and repeat the words."""
+        return replace(
+            self,
+            dense=0.45 * self.dense,
+            neighbours=1.6 * self.neighbours,
+            speaker=1.7 * self.speaker,
+            dates=0.7 * self.dates,
+        )
 
 
 # A BM25 score below this is a match on common words, and is not stretched to the full weight.

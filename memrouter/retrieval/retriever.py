@@ -1,7 +1,7 @@
 """Question in, memories out, best first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import tzinfo
 from statistics import median
 
@@ -22,8 +22,6 @@ from memrouter.store.store import Store
 RERANKED = 24
 # An assistant's turn that repeats this share of a person's words is an echo.
 _ECHO_SHARE = 0.5
-# Static vectors know less than a transformer's, and much of it repeats the word signal.
-_STATIC_TRUST = 0.45
 
 
 @dataclass
@@ -39,9 +37,7 @@ class Retriever:
         query, candidates = gather(self.store, question, vector, self.zone)
         if not candidates:
             return query, []
-        weights = self.weights
-        if self.store.manifest.encoder == STATIC_E5:
-            weights = replace(weights, dense=_STATIC_TRUST * weights.dense)
+        weights = self.weights.for_static_vectors() if self._static else self.weights
         scores = {
             each.id: (match + weights.speaker * query.names(each.payload), match)
             for each, match in zip(candidates, fuse(query, candidates, weights), strict=True)
@@ -53,6 +49,10 @@ class Retriever:
         if reranker and found:
             self._rerank(query, found, reranker)
         return query, _sources_before_echoes(found)
+
+    @property
+    def _static(self) -> bool:
+        return self.store.manifest.encoder == STATIC_E5
 
     def _load(self, question: Question, scores: dict[str, tuple[float, float]]) -> list[Found]:
         records = self.store.turns(scores)
