@@ -139,3 +139,12 @@ def test_recall_loads_no_reader_and_heeds_the_limit(open_memory):
     assert [len(recall(memory, "hats", **limit)) for limit in ({}, {"limit": 3})] == [60, 3]
     scores = [found.score for found in recall(memory, "hats", limit=80)]
     assert scores == sorted(scores, reverse=True)
+
+
+def test_each_conversation_keeps_its_own_visible_period_among_equal_ones(keeper):
+    chats = ["a", "b", "c", "d"]
+    keeper.apply([turn(n, "I keep bees.", conversation_id=c) for c in chats for n in (1, 2, 3)])
+    visible = {"a": {"since": at(3)}, "b": {"until": at(1)}, "c": {"since": at(3)}}
+    found = recall(keeper, "bees", conversation_ids=chats, visible=visible, rerank=False)
+    seen = {memory.conversation_id + memory.turn_id for memory in found}
+    assert seen == {"a3", "b1", "c3", "d1", "d2", "d3"}
