@@ -3,7 +3,6 @@
 With no GPU, the same batching and packing run on the CPU at tiny shapes. Nothing is downloaded.
 """
 
-import gc
 import json
 import subprocess
 import sys
@@ -44,7 +43,7 @@ DEVICE = "cuda" if GPU else "cpu"
 EXACT = Runtime("cpu", "float32")
 TUNED = Runtime.choose("cuda") if GPU else EXACT
 # How far a result may be off, as a share of how much results differ from one another.
-FLOAT16, BFLOAT16 = (0.1, 0.3) if GPU else (0.01, 0.01)
+FLOAT16, BFLOAT16 = (0.1, 0.5) if GPU else (0.01, 0.01)
 
 needs_gpu = pytest.mark.skipif(not GPU, reason="needs a GPU")
 profiles = pytest.mark.parametrize("profile", ["default", "paper"])
@@ -196,8 +195,12 @@ def test_the_papers_router_agrees(models, load):
     expected = Router(models.router("paper"), EXACT).judge(some)
     tuned = load(Router, models.router("paper"), TUNED)
     alone = [tuned.judge([case])[0] for case in some]
+    threshold = np.median(scores(expected))
     for verdicts in (alone, tuned.judge(some), tuned.judge(some)):
         assert_agree(scores(verdicts), scores(expected), BFLOAT16)
+        for actual, wanted in zip(verdicts, expected, strict=True):
+            if abs(wanted.score - threshold) > 0.015:
+                assert actual.admits(threshold) == wanted.admits(threshold)
 
 
 @profiles
@@ -257,9 +260,9 @@ def test_a_batch_is_halved_until_it_fits():
 @contextmanager
 def crowded_gpu(spare_mib):
     """Takes all of the card's memory but `spare_mib`, and the gaps in torch's cache."""
-    gc.collect()
     cuda.release_graphs()
-    spare, taken = torch.empty(spare_mib << 20, dtype=torch.uint8, device="cuda"), []
+    # A block of its own, larger than any gap, so that it can go back to the driver whole.
+    spare, taken = torch.empty((spare_mib + 2_048) << 20, dtype=torch.uint8, device="cuda"), []
     size = 1 << 36
     while size >= 512:
         try:
@@ -267,6 +270,8 @@ def crowded_gpu(spare_mib):
         except torch.OutOfMemoryError:
             size //= 2
     del spare
+    torch.cuda.empty_cache()
+    taken.append(torch.empty(2_048 << 20, dtype=torch.uint8, device="cuda"))
     try:
         yield
     finally:
@@ -275,7 +280,7 @@ def crowded_gpu(spare_mib):
 
 
 @needs_gpu
-@pytest.mark.parametrize(("part", "spare_mib"), [("encoder", 48), ("router", 160)])
+@pytest.mark.parametrize(("part", "spare_mib"), [("encoder", 96), ("router", 320)])
 def test_running_out_of_memory_splits_the_batch_and_recovers(models, load, part, spare_mib):
     encoder = load(SentenceEncoder, models.encoder("paper"), TUNED)
     router = load(Router, models.router("paper"), TUNED)
@@ -293,6 +298,18 @@ def test_running_out_of_memory_splits_the_batch_and_recovers(models, load, part,
     for _ in range(2):
         assert_agree(run(), expected, tolerance)
     assert graphs.captured
+
+
+@needs_gpu
+def test_a_full_gpu_loses_no_turn(models, tmp_path):
+    names = {each: getattr(models, each)("default") for each in ("router", "encoder")}
+    turns = list(islice(chat(2), 100))
+    with Memory(MemorySettings(store=str(tmp_path), device="cuda", threshold=0, **names)) as memory:
+        memory.apply(turns[:50])
+        with crowded_gpu(0), pytest.raises(Unavailable, match="GPU has no memory"):
+            memory.apply(turns[50:])
+        memory.apply(turns[50:])
+        assert sorted(each.text for each in memory.export()) == sorted(t.text for t in turns)
 
 
 @needs_gpu

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from memrouter.errors import Unavailable
+from memrouter.errors import Unavailable, first_line
 
 log = structlog.get_logger()
 
@@ -102,6 +102,7 @@ def release_graphs() -> None:
     with _lock:
         for graphs in _everyone:
             graphs.captured.clear()
+        gc.collect()
         torch.cuda.empty_cache()
 
 
@@ -112,11 +113,12 @@ def halving(run: Callable[[Sequence[T]], R], items: Sequence[T], retry: bool = T
     except RuntimeError as error:
         if not _out_of_memory(error):
             raise
+        cause = first_line(error)
     # Outside the handler, whose traceback holds on to the failed attempt's tensors.
     release_graphs()
+    log.warning("the GPU ran out of memory; splitting the batch", size=len(items), cause=cause)
     if not retry:
         raise Unavailable("the GPU has no memory left for even one text; free some, or use the CPU")
-    log.warning("the GPU ran out of memory; splitting the batch", size=len(items))
     if len(items) == 1:
         return halving(run, items, retry=False)
     middle = len(items) // 2

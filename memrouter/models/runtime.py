@@ -44,6 +44,9 @@ class Runtime:
         import transformers
 
         transformers.logging.disable_progress_bar()
+        if self.device == "cuda":
+            # cuDNN's attention plans anew for every shape, and is no faster on texts this short.
+            torch.backends.cuda.enable_cudnn_sdp(False)
         dtype = getattr(torch, half if self.precision == "half" else "float32")
         model = getattr(transformers, model_class).from_pretrained(fetch(name), dtype=dtype)
         return model.to(self.device).eval().requires_grad_(False)

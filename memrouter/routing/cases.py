@@ -42,7 +42,7 @@ class Case:
             # Worded as when it was the current turn, so that it is not encoded again.
             return [split_passages(said.text)[-1] for [said] in groups[-count:]]
         return [
-            "\n".join(f"{said.speaker}: {said.text[-_LINE_LENGTH:]}" for said in group)
+            "\n".join([f"{said.speaker}: {said.text[-_LINE_LENGTH:]}" for said in group])
             for group in groups[-count:]
         ]
 
