@@ -131,6 +131,10 @@ class Change(Message):
     timestamp: Time = Field(default_factory=_now)
     event_id: Id | None = None
 
+    def receipt(self, changed: int) -> "Receipt":
+        fields = self.model_dump()
+        return Receipt.model_validate({"event": fields.pop("type"), "changed": changed} | fields)
+
 
 class Edit(Change):
     """New text for a turn. The edit with the latest timestamp wins."""
@@ -216,6 +220,7 @@ class Question(Message):
     visible: dict[Id, Period] | None = None
     after: TurnRef | None = None
     deadline: Time | None = None
+    standby: bool = False
 
     @model_validator(mode="after")
     def _not_blank(self) -> Self:
@@ -254,6 +259,23 @@ class Remembered(Message):
     metadata: dict[str, JsonValue] | None = None
     edited_at: datetime | None = None
     context: Context | None = None
+
+
+class HeldText(Message):
+    """One copy of a turn's text in the store."""
+
+    held_in: Literal["memory", "context", "window", "early_edit"]
+    generation: str
+    tenant: str
+    conversation_id: str
+    turn_id: str
+    speaker: str | None
+    speaker_id: str | None
+    text: str
+    timestamp: datetime | None
+    edited_at: datetime | None
+    attachments: list[Attachment] | None = None
+    metadata: dict[str, JsonValue] | None = None
 
 
 class Problem(Message):

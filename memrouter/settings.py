@@ -1,5 +1,6 @@
 """The settings of `Memory`. The service adds its own, and reads them from the environment."""
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -22,6 +23,9 @@ class MemorySettings(BaseModel):
     store: Annotated[str, Field(min_length=1)] = "memrouter-data"
     collection: Annotated[str, Field(pattern=r"^[\w-]+$")] = "memrouter"
     qdrant_api_key: SecretStr | None = None
+    shards: PositiveInt | None = None
+    replicas: PositiveInt | None = None
+    tenant_index: Literal["tenant", "conversation_id", "off"] = "tenant"
 
     profile: Literal["default", "fast", "multilingual", "paper"] | None = None
     router: str | None = None
@@ -48,6 +52,11 @@ class MemorySettings(BaseModel):
         if self.reader_url and not self.reader:
             raise ValueError("reader_url needs --reader, the model's name at that endpoint")
         return self
+
+    @property
+    def folder(self) -> Path | None:
+        """That of the embedded store; None for a server."""
+        return None if "://" in self.store else Path(self.store).expanduser()
 
     @property
     def wire(self) -> Wire:

@@ -71,6 +71,14 @@ def kafka():
         missing(str(error))
 
 
+@pytest.fixture
+def bench(kafka, tmp_path):
+    from tests.support.bench import Bench
+
+    with ExitStack() as stack:
+        yield Bench(kafka[0], tmp_path, stack)
+
+
 @pytest.fixture(scope="session")
 def qdrant_url():
     if url := os.environ.get("MEMROUTER_TEST_QDRANT_URL"):

@@ -4,9 +4,7 @@ import base64
 import json
 import shutil
 import signal
-import subprocess
 import threading
-from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
@@ -19,74 +17,16 @@ from infra.kafka.broker import SASL_PASSWORD, SASL_USER
 from memrouter.errors import SetupError, Unavailable
 from memrouter.wire import Wire
 from memrouter_consumer.client import Client
-from memrouter_consumer.kafka.clients import make_admin, make_producer
+from memrouter_consumer.kafka.clients import make_admin
 from memrouter_consumer.kafka.lag import lag
-from memrouter_consumer.kafka.tail import Tail
 from memrouter_consumer.kafka.topics import ensure_topics
 from memrouter_consumer.schemas import generate
 from memrouter_consumer.service import running
-from memrouter_consumer.settings import Settings
+from tests.support.bench import Bench  # noqa: F401
 from tests.support.chat import corpus_rows, ids, question, row, turn, write_rows
-from tests.support.programs import PROGRAM, environment, eventually, rows_of, run
+from tests.support.programs import eventually, rows_of, run
 
 pytestmark = pytest.mark.kafka
-
-
-class Bench:
-    """One test's own topics and store."""
-
-    def __init__(self, address, folder, stack):
-        self.folder, self._stack, self._tails = folder, stack, {}
-        self.fields = {
-            "bootstrap_servers": address,
-            "topic_prefix": f"t{uuid4().hex[:8]}",
-            "store": str(folder / "store"),
-            "partitions": 3,
-            "commit_seconds": 0.2,
-        }
-        self.topics = self.settings().topics
-
-    def settings(self, **changes):
-        return Settings(**self.fields | changes)
-
-    def send(self, *events):
-        Client(self.settings()).send(events)
-
-    def produce(self, topic, *values, **headers):
-        producer = make_producer(self.settings())
-        for value in values:
-            raw = json.dumps(value) if isinstance(value, dict) else value
-            producer.produce(topic, raw, "one partition", headers=headers)
-        assert producer.flush(60) == 0
-
-    def seen(self, topic):
-        """Every record of a topic so far."""
-        if topic not in self._tails:
-            tail = self._stack.enter_context(closing(Tail(self.settings(), topic, from_start=True)))
-            self._tails[topic] = tail, []
-        tail, records = self._tails[topic]
-        records += tail.read(0.05)
-        return records
-
-    def wait_for(self, topic, count):
-        eventually(lambda: len(self.seen(topic)) >= count)
-        return [json.loads(record.value) for record in self.seen(topic)]
-
-    def serve(self, *arguments, **changes):
-        log = self._stack.enter_context((self.folder / "serve.log").open("a"))
-        variables = environment(**self.fields | changes)
-        process = subprocess.Popen([PROGRAM, "serve", *arguments], env=variables, stderr=log)
-        self._stack.callback(lambda: (process.kill(), process.wait()))
-        return process
-
-    def ingest_lag(self, generation):
-        return lag(self.settings(), self.settings().ingest_group(generation), self.topics.turns)
-
-
-@pytest.fixture
-def bench(kafka, tmp_path):
-    with ExitStack() as stack:
-        yield Bench(kafka[0], tmp_path, stack)
 
 
 def test_a_log_goes_in_and_cited_answers_come_out(bench, tmp_path):
@@ -214,13 +154,13 @@ def test_nothing_is_committed_while_the_store_is_down(bench, monkeypatch, failin
 def test_a_batch_slower_than_the_poll_limit_is_done_once(bench, monkeypatch):
     limits = {"max.poll.interval.ms": 6_000, "session.timeout.ms": 6_000}
     with running(bench.settings(kafka=limits, batch_size=1), ["ingest"]) as service:
-        apply, delays = service.memory.apply, [9]
+        apply, delays = service.memory.generation.apply, [9]
 
         def slow(events):
             threading.Event().wait(delays.pop() if delays else 0)
             return apply(events)
 
-        monkeypatch.setattr(service.memory, "apply", slow)
+        monkeypatch.setattr(service.memory.generation, "apply", slow)
         bench.send(*(turn(n, "ok") for n in range(4)))
         eventually(lambda: bench.ingest_lag(service.memory.store.manifest.generation) == 0)
     assert [d["turn_id"] for d in bench.wait_for(bench.topics.decisions, 4)] == list("0123")

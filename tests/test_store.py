@@ -16,12 +16,12 @@ from memrouter.profiles import EncoderSpec
 from memrouter.settings import MemorySettings
 from memrouter.store import bm25, inspection
 from memrouter.store.backend import DENSE, WORDS, Manifest
-from memrouter.store.edge import EdgeBackend
+from memrouter.store.edge_catalog import EdgeCatalog
 from memrouter.store.filters import AllOf, Between
 from memrouter.store.markers import Extent
 from memrouter.store.opening import open_store
 from memrouter.store.records import TurnRecord
-from memrouter.store.server import ServerBackend
+from memrouter.store.server_catalog import ServerCatalog
 from memrouter.store.store import Store, within
 from memrouter.timestamps import micros
 from memrouter.writing.admission import as_record
@@ -38,20 +38,22 @@ def tiny():
 def connect(request, tmp_path):
     """Opens the same place each time it is called."""
     if request.param == "edge":
-        yield lambda create=tiny: Store(EdgeBackend(tmp_path / "s", create))
+        yield lambda create=tiny: Store(EdgeCatalog(tmp_path / "s", create))
     elif request.param == "server":
         url, name = request.getfixturevalue("qdrant_url"), f"test-{uuid4().hex}"
         yield lambda create=tiny: open_store(MemorySettings(store=url, collection=name), create)
         QdrantClient(url, check_compatibility=False).delete_collection(f"{name}-1")
     else:
         path = str(tmp_path / "s")
-        yield lambda create=tiny: Store(ServerBackend(QdrantClient(path=path), "m", create))
+        yield lambda create=tiny: Store(
+            ServerCatalog(QdrantClient(path=path), MemorySettings(), create)
+        )
 
 
 @pytest.fixture
 def store(connect):
     opened = connect()
-    with closing(opened.backend):
+    with closing(opened):
         yield opened
 
 
@@ -78,13 +80,13 @@ def test_what_is_stored_comes_back_whole_after_reopening(connect):
     )
     first = connect()
     put(first, stored)
-    first.put_offsets("log", {0: 7, 3: 9})
-    first.backend.close()
+    first.put_offsets("log", "id", {0: 7, 3: 9})
+    first.close()
 
     second = connect(None)
-    with closing(second.backend):
+    with closing(second):
         assert second.manifest == first.manifest
-        assert second.offsets("log", [0, 1, 3]) == {0: 7, 3: 9}
+        assert second.offsets("log", [0, 1, 3]) == {0: (7, "id"), 3: (9, "id")}
         assert second.turns([stored.id]) == {stored.id: stored}
         [memory] = inspection.export(second)
     assert memory.metadata == metadata
@@ -196,14 +198,14 @@ def test_memory_works_on_it(connect):
 
 
 def test_a_second_opener_of_an_embedded_store_is_told_why(tmp_path):
-    with closing(EdgeBackend(tmp_path, tiny)), pytest.raises(StoreInUse, match="another process"):
-        EdgeBackend(tmp_path, tiny)
+    with closing(EdgeCatalog(tmp_path, tiny)), pytest.raises(StoreInUse, match="another process"):
+        EdgeCatalog(tmp_path, tiny)
 
 
 def test_a_store_of_a_later_format_is_refused(tmp_path):
     (tmp_path / "current.json").write_text('{"format_version": 99}')
     with pytest.raises(SetupError, match="upgrade"):
-        EdgeBackend(tmp_path, tiny)
+        EdgeCatalog(tmp_path, tiny)
 
 
 def test_an_unreachable_server_is_an_outage():

@@ -1,69 +1,91 @@
-"""Events from the log into memory; decisions and dead letters out."""
+"""Events from the log into one generation; decisions and dead letters out."""
 
-from collections.abc import Sequence
-
-import structlog
-from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 
 from memrouter.errors import BadRecord, MemRouterError, locate_crash
-from memrouter.memory import Memory
-from memrouter.messages import Event
-from memrouter.wire import load_object
-from memrouter_consumer.kafka.clients import TIMEOUT
+from memrouter.generation import Generation
+from memrouter.messages import Decision, Event, Receipt
+from memrouter_consumer import metrics
+from memrouter_consumer.kafka.cluster import Topic
 from memrouter_consumer.kafka.outbox import Outbox, Outgoing
 from memrouter_consumer.kafka.records import Record
+from memrouter_consumer.positions import resume_at
 from memrouter_consumer.settings import Settings
+from memrouter_consumer.sources.source import Source
 
-log = structlog.get_logger()
+Outcome = Decision | Receipt
+# A record that could not be used, and why.
+Refusal = tuple[Record, str]
 
 
 class IngestWorker:
-    def __init__(self, memory: Memory, settings: Settings) -> None:
-        self._memory, self._wire, self._topics = memory, settings.wire, settings.topics
-        self.topic, self.batch_size = settings.topics.turns, settings.batch_size
-        self.outbox = Outbox(settings)
+    def __init__(self, generation: Generation, source: Source, settings: Settings) -> None:
+        self._generation, self._source, self._settings = generation, source, settings
+        self._store = generation.store
+        self.name = self.topic = source.topic
+        self.group = settings.ingest_group(self._store.manifest.generation, source.topic)
+        self.batch_size, self.outbox = settings.batch_size, Outbox(settings)
 
     def handle(self, records: Sequence[Record]) -> list[Record]:
-        good, outputs = [], []
+        good: list[tuple[Record, list[Event]]] = []
+        refusals: list[Refusal] = []
         for record in records:
             try:
-                good.append((record, self._wire.event(load_object(record.value), record.time)))
+                good.append((record, self._source.read(record)))
             except BadRecord as error:
-                outputs.append(record.dead_letter(self._topics.dead_letters, str(error)))
-        # Sent only once the whole batch is stored, so that retries repeat nothing.
-        for output in outputs + self._apply(good):
-            self.outbox.send(output)
+                refusals.append((record, str(error)))
+            except MemRouterError:
+                raise
+            except Exception as error:
+                refusals.append((record, f"reading failed: {locate_crash(error)}"))
+        outcomes = self._apply(good, refusals)
+        # Only once the whole batch is stored, so that retries repeat nothing.
+        self.announce(records, outcomes, refusals)
         return []
 
-    def _apply(self, batch: Sequence[tuple[Record, Event]]) -> list[Outgoing]:
+    def _apply(
+        self, batch: Sequence[tuple[Record, list[Event]]], refusals: list[Refusal]
+    ) -> list[Outcome]:
         try:
-            outcomes = self._memory.apply([event for _, event in batch])
+            return self._generation.apply([event for _, events in batch for event in events])
         except MemRouterError:
             raise
         except Exception as error:
             crash = locate_crash(error)
-        else:
-            topic = self._topics.decisions
-            return [Outgoing(topic, o.conversation_id or o.tenant, o.to_json()) for o in outcomes]
 
         # Halving finds a record that breaks a model, and relieves a GPU that ran out of memory.
-        if len(batch) > 1:
-            return self._apply(batch[: len(batch) // 2]) + self._apply(batch[len(batch) // 2 :])
+        if half := len(batch) // 2:
+            return self._apply(batch[:half], refusals) + self._apply(batch[half:], refusals)
         # If harmless input fails too, the record is not to blame, and the worker stops instead.
-        self._memory.prepare_to_write()
-        return [batch[0][0].dead_letter(self._topics.dead_letters, f"processing failed: {crash}")]
+        self._generation.models.prepare_to_write()
+        refusals.append((batch[0][0], f"processing failed: {crash}"))
+        return []
 
-    def position(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        """The earlier of the group's offset and the store's, so a restored backup catches up."""
-        stored = self._memory.store.offsets(self.topic, [each.partition for each in partitions])
-        committed = {c.partition: c.offset for c in consumer.committed(partitions, TIMEOUT)}
-        for each in partitions:
-            start = min(stored.get(each.partition, -1), committed[each.partition])
-            each.offset = start if start >= 0 else OFFSET_BEGINNING
-            oldest, _ = consumer.get_watermark_offsets(each, TIMEOUT)
-            if (missed := oldest - max(start, 0)) > 0:
-                log.warning("records expired unread", partition=each.partition, count=missed)
+    def announce(
+        self, records: Sequence[Record], outcomes: Sequence[Outcome], refusals: Sequence[Refusal]
+    ) -> None:
+        topics = self._settings.topics
+        for record, reason in refusals:
+            self.outbox.send(record.dead_letter(topics.dead_letters, reason))
+            metrics.dead_letters.labels(self.name).inc()
+        for each in outcomes:
+            key = each.conversation_id or each.tenant
+            self.outbox.send(Outgoing(topics.decisions, key, each.to_json()))
 
-    def make_durable(self, offsets: dict[int, int]) -> None:
-        self._memory.flush()
-        self._memory.store.put_offsets(self.topic, offsets)
+        ops = Counter(each.op for each in outcomes if isinstance(each, Decision))
+        for op in ("ADD", "NOOP"):
+            metrics.turns.labels(op).inc(ops[op])
+        for receipt in (each for each in outcomes if isinstance(each, Receipt)):
+            metrics.changes.labels(receipt.event).inc()
+        now = datetime.now(UTC)
+        for record in records:
+            metrics.searchable_seconds.observe(max((now - record.time).total_seconds(), 0))
+
+    def starts(self, topic: Topic, committed: Mapping[int, int]) -> dict[int, int]:
+        return resume_at(self._store, self._source, topic, committed, self._settings)
+
+    def make_durable(self, topic: Topic, offsets: Mapping[int, int]) -> None:
+        self._generation.flush()
+        self._store.put_offsets(topic.name, topic.id, offsets)

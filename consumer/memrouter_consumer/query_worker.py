@@ -1,14 +1,14 @@
 """Questions from their topic; one answer record for each."""
 
-from collections.abc import Sequence
-
-from confluent_kafka import Consumer, TopicPartition
+from collections.abc import Mapping, Sequence
 
 from memrouter.errors import BadRecord
 from memrouter.memory import Memory
 from memrouter.messages import MAX_RECORD_BYTES, Answer, JsonObject, Problem, Question
 from memrouter.progress import in_batches
 from memrouter.wire import load_object, refusal
+from memrouter_consumer import metrics
+from memrouter_consumer.kafka.cluster import Topic
 from memrouter_consumer.kafka.outbox import Outbox, Outgoing
 from memrouter_consumer.kafka.records import Record
 from memrouter_consumer.settings import Settings
@@ -35,7 +35,8 @@ class QueryWorker:
     def __init__(self, memory: Memory, settings: Settings) -> None:
         self._memory, self._wire, self._topics = memory, settings.wire, settings.topics
         self._reply_topics = {t.encode(): t for t in (self._topics.answers, *settings.reply_topics)}
-        self.topic, self.batch_size = settings.topics.questions, 16
+        self.name = self.topic = settings.topics.questions
+        self.group, self.batch_size = settings.query_group, 16
         self.outbox = Outbox(settings)
 
     def handle(self, records: Sequence[Record]) -> list[Record]:
@@ -65,6 +66,7 @@ class QueryWorker:
                 self._reply(record, answer)
             else:
                 self.outbox.send(record.dead_letter(self._topics.dead_letters, str(error)))
+                metrics.dead_letters.labels(self.name).inc()
             return None
 
     def _reply_topic(self, record: Record) -> str | None:
@@ -72,6 +74,7 @@ class QueryWorker:
         return self._reply_topics.get(wanted) if isinstance(wanted, bytes) else self._topics.answers
 
     def _reply(self, record: Record, answer: Answer) -> None:
+        metrics.answers.labels(answer.status).inc()
         topic = self._reply_topic(record) or self._topics.answers
         headers = {
             key: value
@@ -86,8 +89,8 @@ class QueryWorker:
             Outgoing(topic, answer.request_id, _fitted(answer), headers, shorter.to_json())
         )
 
-    def position(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        """The group's own offsets are right."""
+    def starts(self, topic: Topic, committed: Mapping[int, int]) -> dict[int, int]:
+        return topic.oldest | dict(committed)
 
-    def make_durable(self, offsets: dict[int, int]) -> None:
+    def make_durable(self, topic: Topic, offsets: Mapping[int, int]) -> None:
         """Answering writes nothing to the store."""

@@ -76,6 +76,9 @@ class Settings(MemorySettings, SourceSettings, HttpSettings):
     linger_ms: NonNegativeInt = 20
     commit_seconds: PositiveFloat = 5
 
+    monitor_host: str = "127.0.0.1"
+    monitor_port: Annotated[int, Field(ge=0, le=65_535)] = 9464
+
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @field_validator("kafka", mode="before")
@@ -97,9 +100,10 @@ class Settings(MemorySettings, SourceSettings, HttpSettings):
         names = {n: f"{self.topic_prefix}.{n.replace('_', '-')}" for n in Topics.model_fields}
         return Topics(**names)
 
-    def ingest_group(self, generation: str) -> str:
+    def ingest_group(self, generation: str, topic: str | None = None) -> str:
         """A new store has a new group, and so reads the log from its start."""
-        return f"{self.topic_prefix}.ingest.{generation}"
+        own = "" if topic in (None, self.topics.turns) else f".{topic}"
+        return f"{self.topic_prefix}.ingest.{generation}{own}"
 
     @property
     def query_group(self) -> str:

@@ -51,11 +51,7 @@ class Point:
     @classmethod
     def of(cls, record: Any) -> "Point":
         """From a record of either client library."""
-        vectors = {
-            name: vector if name == DENSE else Sparse(vector.indices, vector.values)
-            for name, vector in (record.vector or {}).items()
-        }
-        return cls(str(record.id), record.payload or {}, vectors)
+        return cls(str(record.id), record.payload or {}, record.vector or {})
 
 
 class Hit(NamedTuple):
@@ -72,6 +68,9 @@ class Manifest(BaseModel):
     profile: str
     encoder: EncoderSpec
     size: int
+    # Those that a rebuild was given. Workers use them unless their settings name others.
+    router: str | None = None
+    threshold: float | None = None
 
     @classmethod
     def read(cls, fields: Payload) -> "Manifest":
@@ -84,17 +83,18 @@ class Manifest(BaseModel):
 
 
 class Backend(Protocol):
-    manifest: Manifest
-    # Whether other processes may use the store at the same time.
-    shared: bool
+    """One generation."""
 
     def upsert(self, points: Sequence[Point], only_if: Condition | None = None) -> None:
         """Searchable on return. `only_if` guards existing points; absent ones are inserted."""
 
-    def retrieve(self, ids: Sequence[str], vectors: bool = False) -> list[Point]: ...
+    def retrieve(
+        self, ids: Sequence[str], vectors: bool = False, fields: Sequence[str] | None = None
+    ) -> list[Point]:
+        """`vectors` asks for the dense ones. `fields` narrows the payload."""
 
     def scroll(
-        self, where: Condition, limit: int, start: str | None
+        self, where: Condition, limit: int, start: str | None, fields: Sequence[str] | None = None
     ) -> tuple[list[Point], str | None]:
         """A page in id order, and where the next one starts."""
 
@@ -117,7 +117,15 @@ class Backend(Protocol):
     def flush(self) -> None:
         """Makes every write so far durable."""
 
-    def close(self) -> None: ...
+    def purge(self) -> None:
+        """Rids the files of erased text, where that is in our hands."""
+
+    def mark_purged(self) -> None:
+        """Declares that the tombstones so far cover no text in the files."""
+
+
+def payload_selector(fields: Sequence[str] | None) -> bool | list[str]:
+    return True if fields is None else list(fields) or False
 
 
 def older_than(points: Sequence[Point]) -> Condition:

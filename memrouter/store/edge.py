@@ -1,16 +1,15 @@
-"""Qdrant Edge: the embedded store, one folder held by one process."""
+"""Qdrant Edge: one generation of the embedded store."""
 
+import shutil
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import qdrant_edge as edge
-from filelock import FileLock, Timeout
-from pydantic_core import from_json
 
-from memrouter.errors import SetupError, StoreInUse, Unavailable, first_line
+from memrouter.errors import SetupError, Unavailable, first_line
 from memrouter.files import write_atomically
 from memrouter.store.backend import (
     ALL_VALUES,
@@ -21,19 +20,14 @@ from memrouter.store.backend import (
     WORDS,
     Dense,
     Hit,
-    Manifest,
     Point,
     Sparse,
+    payload_selector,
 )
-from memrouter.store.filters import Condition, translate
+from memrouter.store.filters import Condition, In, translate
 
-_POINTER = "current.json"
-
-
-def read_manifest(folder: Path) -> Manifest | None:
-    """Works while another process holds the store."""
-    pointer = folder / _POINTER
-    return Manifest.read(from_json(pointer.read_bytes())) if pointer.exists() else None
+# How many tombstones there were when the files last held no erased text.
+_PURGED = "purged"
 
 
 def _filter(condition: Condition | None) -> Any:
@@ -44,7 +38,7 @@ def _to_edge(vector: Dense | Sparse) -> Any:
     return edge.SparseVector(*vector) if isinstance(vector, Sparse) else vector
 
 
-def _create(path: Path, size: int) -> edge.EdgeShard:
+def create_shard(path: Path, size: int) -> edge.EdgeShard:
     passages = edge.MultiVectorConfig(edge.MultiVectorComparator.MaxSim)
     bm25 = edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)
     config = edge.EdgeConfig(
@@ -65,46 +59,36 @@ def _create(path: Path, size: int) -> edge.EdgeShard:
     return shard
 
 
+def _copy(source: edge.EdgeShard, target: edge.EdgeShard) -> None:
+    start = None
+    while True:
+        records, start = source.scroll(edge.ScrollRequest(start, 512, None, True, True))
+        points = [edge.Point(each.id, each.vector or {}, each.payload) for each in records]
+        target.update(edge.UpdateOperation.upsert_points(points))
+        if start is None:
+            target.flush()
+            return
+
+
 class EdgeBackend:
-    shared = False
-
-    def __init__(self, folder: Path, create: Callable[[], Manifest] | None) -> None:
-        if create is None and not (folder / _POINTER).exists():
-            raise SetupError(f"no store at {folder}; check --store, or ingest something first")
-        # It holds chat text, so a new folder is for its owner alone.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._owner = FileLock(folder / "lock", thread_local=False)
-        self._lock = threading.Lock()
+    def __init__(self, folder: Path, size: int) -> None:
+        self._folder, self._size, self._lock = folder, size, threading.RLock()
+        self._copy, self._replaced = folder.with_suffix(".copy"), folder.with_suffix(".replaced")
         try:
-            self._owner.acquire(blocking=False)
-        except Timeout:
-            raise StoreInUse(
-                f"another process holds the embedded store {folder}; stop it, go through Kafka "
-                "(publish, ask --bootstrap-servers), or use a Qdrant server"
-            ) from None
-        try:
-            self._open(folder, create)
-        except BaseException:
-            self._owner.release()
-            raise
+            self._load()
+        except Exception as error:
+            raise SetupError(
+                f"cannot open the store {folder.parent} ({first_line(error)}); restore it, "
+                "or name a new folder and let serve replay the log"
+            ) from error
 
-    def _open(self, folder: Path, create: Callable[[], Manifest] | None) -> None:
-        manifest = read_manifest(folder)
-        if manifest:
-            try:
-                self._shard = edge.EdgeShard.load(str(folder / manifest.generation))
-            except Exception as error:
-                raise SetupError(
-                    f"cannot open the store {folder} ({first_line(error)}); restore it, "
-                    "or name a new folder and let serve replay the log"
-                ) from error
-        else:
-            assert create
-            manifest = create()
-            self._shard = _create(folder / manifest.generation, manifest.size)
-            # Last, so that a crash before this line leaves no half-made store in use.
-            write_atomically(folder / _POINTER, manifest.model_dump_json(indent=2))
-        self.manifest = manifest
+    def _load(self) -> None:
+        """Also finishes a purge, or undoes one whose copy was not complete."""
+        if self._replaced.exists() and not self._folder.exists():
+            self._copy.rename(self._folder)
+        for leftover in filter(Path.exists, (self._copy, self._replaced)):
+            shutil.rmtree(leftover)
+        self._shard = edge.EdgeShard.load(str(self._folder))
 
     @contextmanager
     def _engine(self) -> Iterator[edge.EdgeShard]:
@@ -124,14 +108,17 @@ class EdgeBackend:
         with self._engine() as shard:
             shard.update(edge.UpdateOperation.upsert_points(rows, _filter(only_if)))
 
-    def retrieve(self, ids: Sequence[str], vectors: bool = False) -> list[Point]:
+    def retrieve(
+        self, ids: Sequence[str], vectors: bool = False, fields: Sequence[str] | None = None
+    ) -> list[Point]:
         with self._engine() as shard:
-            return [Point.of(record) for record in shard.retrieve(list(ids), True, vectors)]
+            records = shard.retrieve(list(ids), payload_selector(fields), vectors and [DENSE])
+        return [Point.of(record) for record in records]
 
     def scroll(
-        self, where: Condition, limit: int, start: str | None
+        self, where: Condition, limit: int, start: str | None, fields: Sequence[str] | None = None
     ) -> tuple[list[Point], str | None]:
-        request = edge.ScrollRequest(start, limit, _filter(where), True)
+        request = edge.ScrollRequest(start, limit, _filter(where), payload_selector(fields))
         with self._engine() as shard:
             records, following = shard.scroll(request)
         return [Point.of(record) for record in records], str(following) if following else None
@@ -168,10 +155,27 @@ class EdgeBackend:
         with self._engine() as shard:
             shard.flush()
 
+    def _tombstones(self) -> str:
+        return str(self.count(In("kind", ["erased"])))
+
+    def mark_purged(self) -> None:
+        write_atomically(self._folder / _PURGED, self._tombstones())
+
+    def purge(self) -> None:
+        """Overwritten bytes stay in a shard's log and pages, so only a copy is free of them."""
+        with self._engine() as shard:
+            note = self._folder / _PURGED
+            if self._tombstones() == (note.read_text() if note.exists() else "0"):
+                return
+            shutil.rmtree(self._copy, ignore_errors=True)
+            with closing(create_shard(self._copy, self._size)) as copy:
+                _copy(shard, copy)
+            shard.close()
+            self._folder.rename(self._replaced)
+            self._load()
+            self.mark_purged()
+
     def close(self) -> None:
-        try:
-            with self._engine() as shard:
-                shard.flush()
-                shard.close()
-        finally:
-            self._owner.release()
+        with self._engine() as shard:
+            shard.flush()
+            shard.close()

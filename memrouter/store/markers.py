@@ -51,9 +51,12 @@ def extents_of(tenant: str, conversation_id: str, turns: Iterable[Said | None]) 
 class Markers:
     until: Mapping[Extent, int]
 
-    def cover(self, tenant: str, conversation_id: str, said: Said | None) -> bool:
+    def covering(self, tenant: str, conversation_id: str, said: Said | None) -> list[Extent]:
         if not self.until or said is None or said.timestamp is None:
-            return False
+            return []
         time = micros(said.timestamp)
         extents = extents_of(tenant, conversation_id, [said])
-        return any(time <= self.until[extent] for extent in extents & self.until.keys())
+        return [extent for extent in extents & self.until.keys() if time <= self.until[extent]]
+
+    def cover(self, tenant: str, conversation_id: str, said: Said | None) -> bool:
+        return bool(self.covering(tenant, conversation_id, said))

@@ -83,6 +83,10 @@ class TurnRecord(BaseModel):
     def revised(self, **changes: Any) -> Self:
         return self.model_copy(update={"version": self.version + 1, **changes})
 
+    def reject(self) -> None:
+        self.kind = "rejected"
+        self.text = self.attachments = self.metadata = self.context = self.content_type = None
+
     def tombstone(self) -> "TurnRecord":
         return tombstone(self.tenant, self.conversation_id, self.turn_id)
 
@@ -146,6 +150,12 @@ class Conversation(BaseModel):
     @property
     def id(self) -> str:
         return point_id("conversation", self.tenant, self.conversation_id)
+
+    def skip_to(self, seq: int, window_size: int) -> None:
+        """Leaves blanks for the turns before `seq` that are erased, or no longer in the log."""
+        if seq > self.next_seq:
+            blanks = [None] * min(seq - self.next_seq, window_size)
+            self.window, self.next_seq = [*self.window, *blanks][-window_size:], seq
 
     def append(self, said: Context | None, window_size: int) -> None:
         self.window = [*self.window, said][-window_size:]

@@ -1,6 +1,6 @@
-"""The Qdrant server: the store that several workers share."""
+"""The Qdrant server: one generation of the store that several workers share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,6 +10,7 @@ from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedR
 
 from memrouter.errors import SetupError, Unavailable, first_line
 from memrouter.progress import batched
+from memrouter.settings import MemorySettings
 from memrouter.store.backend import (
     ALL_VALUES,
     CONTEXT_WORDS,
@@ -22,11 +23,10 @@ from memrouter.store.backend import (
     Manifest,
     Point,
     Sparse,
+    payload_selector,
 )
 from memrouter.store.filters import Condition, translate
 
-# The first version that can take IDF from one tenant's points alone.
-_OLDEST_SERVER = (1, 19)
 # Well below the 32 MB at which the server drops a request.
 _REQUEST_BYTES = 4_000_000
 
@@ -47,7 +47,7 @@ def _request_bytes(point: Point) -> int:
 
 
 @contextmanager
-def _translated_errors() -> Iterator[None]:
+def translated_errors() -> Iterator[None]:
     try:
         yield
     except UnexpectedResponse as error:
@@ -61,64 +61,47 @@ def _translated_errors() -> Iterator[None]:
         ) from error
 
 
-class ServerBackend:
-    shared = True
-
-    def __init__(
-        self, client: QdrantClient, alias: str, create: Callable[[], Manifest] | None
-    ) -> None:
-        self._client = client
-        with _translated_errors():
-            version = client.info().version
-            if tuple(map(int, version.split(".")[:2])) < _OLDEST_SERVER:
-                raise SetupError(f"Qdrant {version} is too old; upgrade it to 1.19 or later")
-            # Bound to the collection itself, so that moving the alias cannot split a batch.
-            self._collection = self._resolve(alias) or self._create(alias, create)
-            metadata = client.get_collection(self._collection).config.metadata
-        self.manifest = Manifest.read(metadata or {})
-
-    def _resolve(self, alias: str) -> str | None:
-        aliases = self._client.get_aliases().aliases
-        return next((each.collection_name for each in aliases if each.alias_name == alias), None)
-
-    def _create(self, alias: str, create: Callable[[], Manifest] | None) -> str:
-        if create is None:
-            raise SetupError(f"Qdrant has no store {alias!r}; check it, or ingest something first")
-        manifest = create()
-        # A fixed name, so that workers that start together end up in one collection.
-        name = f"{alias}-1"
-        bm25 = models.SparseVectorParams(modifier=models.Modifier.IDF)
-        passages = models.MultiVectorConfig(comparator=models.MultiVectorComparator.MAX_SIM)
-        dense = models.VectorParams(
-            size=manifest.size, distance=models.Distance.DOT, multivector_config=passages
+def create_collection(
+    client: QdrantClient, name: str, manifest: Manifest, settings: MemorySettings
+) -> None:
+    bm25 = models.SparseVectorParams(modifier=models.Modifier.IDF)
+    passages = models.MultiVectorConfig(comparator=models.MultiVectorComparator.MAX_SIM)
+    dense = models.VectorParams(
+        size=manifest.size, distance=models.Distance.DOT, multivector_config=passages
+    )
+    try:
+        client.create_collection(
+            name,
+            vectors_config={DENSE: dense},
+            sparse_vectors_config={WORDS: bm25, CONTEXT_WORDS: bm25},
+            shard_number=settings.shards,
+            replication_factor=settings.replicas,
+            # A majority, so that a write survives the loss of the node that confirmed it.
+            write_consistency_factor=settings.replicas and settings.replicas // 2 + 1,
+            # Every search names its conversations, so a graph over all points is never used.
+            hnsw_config=models.HnswConfigDiff(m=0, payload_m=16),
+            metadata=manifest.model_dump(mode="json", exclude_none=True),
         )
-        try:
-            self._client.create_collection(
-                name,
-                vectors_config={DENSE: dense},
-                sparse_vectors_config={WORDS: bm25, CONTEXT_WORDS: bm25},
-                # Every search names its conversations, so a graph over all points is never used.
-                hnsw_config=models.HnswConfigDiff(m=0, payload_m=16),
-                metadata=manifest.model_dump(mode="json"),
-            )
-        except UnexpectedResponse:
-            if not self._client.collection_exists(name):
-                raise
-        for key in KEYWORD_FIELDS:
-            keyword = models.KeywordIndexParams(
-                type=models.KeywordIndexType.KEYWORD,
-                is_tenant=key == "tenant",
-                enable_hnsw=key == "conversation_id",
-            )
-            self._client.create_payload_index(name, key, keyword)
-        for key in RANGE_FIELDS:
-            ranges = models.IntegerIndexParams(
-                type=models.IntegerIndexType.INTEGER, lookup=False, range=True, enable_hnsw=False
-            )
-            self._client.create_payload_index(name, key, ranges)
-        pointer = models.CreateAlias(collection_name=name, alias_name=alias)
-        self._client.update_collection_aliases([models.CreateAliasOperation(create_alias=pointer)])
-        return name
+    except UnexpectedResponse:
+        if not client.collection_exists(name):
+            raise
+    for key in KEYWORD_FIELDS:
+        keyword = models.KeywordIndexParams(
+            type=models.KeywordIndexType.KEYWORD,
+            is_tenant=key == settings.tenant_index,
+            enable_hnsw=key == "conversation_id",
+        )
+        client.create_payload_index(name, key, keyword)
+    for key in RANGE_FIELDS:
+        ranges = models.IntegerIndexParams(
+            type=models.IntegerIndexType.INTEGER, lookup=False, range=True, enable_hnsw=False
+        )
+        client.create_payload_index(name, key, ranges)
+
+
+class ServerBackend:
+    def __init__(self, client: QdrantClient, collection: str) -> None:
+        self._client, self._collection = client, collection
 
     def upsert(self, points: Sequence[Point], only_if: Condition | None = None) -> None:
         for request in batched(points, _REQUEST_BYTES, _request_bytes):
@@ -130,7 +113,7 @@ class ServerBackend:
                 )
                 for point in request
             ]
-            with _translated_errors():
+            with translated_errors():
                 result = self._client.upsert(
                     self._collection,
                     rows,
@@ -141,26 +124,34 @@ class ServerBackend:
             if result.status != models.UpdateStatus.COMPLETED:
                 raise Unavailable(f"Qdrant did not complete a write: {result.status.value}")
 
-    def retrieve(self, ids: Sequence[str], vectors: bool = False) -> list[Point]:
-        with _translated_errors():
-            records = self._client.retrieve(self._collection, ids, with_vectors=vectors)
+    def retrieve(
+        self, ids: Sequence[str], vectors: bool = False, fields: Sequence[str] | None = None
+    ) -> list[Point]:
+        with translated_errors():
+            records = self._client.retrieve(
+                self._collection, ids, payload_selector(fields), vectors and [DENSE]
+            )
         return [Point.of(record) for record in records]
 
     def scroll(
-        self, where: Condition, limit: int, start: str | None
+        self, where: Condition, limit: int, start: str | None, fields: Sequence[str] | None = None
     ) -> tuple[list[Point], str | None]:
-        with _translated_errors():
+        with translated_errors():
             records, following = self._client.scroll(
-                self._collection, _filter(where), limit, offset=start
+                self._collection,
+                _filter(where),
+                limit,
+                offset=start,
+                with_payload=payload_selector(fields),
             )
         return [Point.of(record) for record in records], str(following) if following else None
 
     def count(self, where: Condition) -> int:
-        with _translated_errors():
+        with translated_errors():
             return self._client.count(self._collection, _filter(where), exact=True).count
 
     def distinct(self, key: str, where: Condition) -> list[str]:
-        with _translated_errors():
+        with translated_errors():
             hits = self._client.facet(self._collection, key, _filter(where), ALL_VALUES).hits
         return sorted(str(hit.value) for hit in hits if hit.count)
 
@@ -174,7 +165,7 @@ class ServerBackend:
         corpus: Condition | None = None,
     ) -> list[Hit]:
         idf = models.IdfCorpusParams(corpus=_filter(corpus)) if corpus else None
-        with _translated_errors():
+        with translated_errors():
             response = self._client.query_points(
                 self._collection,
                 _to_client(vector),
@@ -189,5 +180,8 @@ class ServerBackend:
     def flush(self) -> None:
         """Nothing to do: the server logs a write before it reports it complete."""
 
-    def close(self) -> None:
-        self._client.close()
+    def purge(self) -> None:
+        """The server's optimiser decides when its files are rewritten."""
+
+    def mark_purged(self) -> None:
+        """Nothing to keep track of, since `purge` does nothing."""

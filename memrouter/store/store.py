@@ -1,7 +1,7 @@
 """Records in and out of a backend."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
@@ -10,11 +10,12 @@ from memrouter.store.backend import (
     CONTEXT_WORDS,
     DENSE,
     WORDS,
-    Backend,
     Dense,
+    Manifest,
     Point,
     older_than,
 )
+from memrouter.store.catalog import Catalog
 from memrouter.store.filters import AllOf, Condition, In
 from memrouter.store.markers import Extent, Markers, extents_of
 from memrouter.store.records import Conversation, TurnRecord, point_id
@@ -31,60 +32,103 @@ def within(kinds: Sequence[str], **fields: str | None) -> AllOf:
     return AllOf([In("kind", kinds), *given])
 
 
+def as_points(records: Iterable[TurnRecord]) -> list[Point]:
+    """Complete but for the dense vectors."""
+    points = []
+    for record in records:
+        point = Point(record.id, record.payload())
+        if record.kind == "memory":
+            point.vectors[WORDS] = bm25.document_vector(record.full_text)
+            if record.context:
+                point.vectors[CONTEXT_WORDS] = bm25.document_vector(record.context.text)
+        points.append(point)
+    return points
+
+
+def with_dense(points: list[Point], dense: Mapping[str, Dense]) -> list[Point]:
+    for point in points:
+        if point.vectors:
+            point.vectors[DENSE] = dense[point.id]
+    return points
+
+
+class Offset(NamedTuple):
+    """The first offset of a partition that the store may lack."""
+
+    offset: int
+    # Tells a topic from an earlier one of the same name. None if it was not recorded.
+    topic_id: str | None
+
+
 class Store:
-    """Every write of a record is conditional on its version, so a stale writer changes nothing."""
+    """One generation. Each write is conditional on its version, so a stale one changes nothing."""
 
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
-        self.manifest = backend.manifest
+    def __init__(self, catalog: Catalog, manifest: Manifest | None = None) -> None:
+        self.catalog = catalog
+        self.manifest = manifest or catalog.pointer().current
+        self.backend = catalog.open(self.manifest)
 
-    def _put(self, points: Sequence[Point]) -> None:
+    @property
+    def contended(self) -> bool:
+        """Whether another process, or a rebuild, may be writing the same points."""
+        return self.catalog.shared or self.catalog.pointer().standby is not None
+
+    def others(self) -> list["Store"]:
+        """The other generations that are kept."""
+        kept = self.catalog.pointer().manifests
+        return [Store(self.catalog, each) for each in kept if each != self.manifest]
+
+    def close(self) -> None:
+        """Closes every generation."""
+        self.catalog.close()
+
+    def put(self, points: Sequence[Point]) -> None:
         if points:
             self.backend.upsert(points, older_than(points))
 
-    def _get(self, ids: Sequence[str], vectors: bool = False) -> list[Point]:
+    def get(
+        self, ids: Sequence[str], vectors: bool = False, fields: Sequence[str] | None = None
+    ) -> list[Point]:
         # Most questions name no `after` turn and find no long one; on a server that saves trips.
-        return self.backend.retrieve(ids, vectors) if ids else []
+        return self.backend.retrieve(ids, vectors, fields) if ids else []
 
     def turns(self, ids: Iterable[str]) -> dict[str, TurnRecord]:
-        points = self._get(list(set(ids)))
+        points = self.get(list(set(ids)))
         return {point.id: TurnRecord.model_validate(point.payload) for point in points}
 
     def put_turns(self, records: Iterable[TurnRecord], dense: Mapping[str, Dense]) -> None:
         """`dense` holds the passage vectors of each memory, by id."""
-        points = []
-        for record in records:
-            point = Point(record.id, record.payload())
-            if record.kind == "memory":
-                point.vectors[DENSE] = dense[record.id]
-                point.vectors[WORDS] = bm25.document_vector(record.full_text)
-                if record.context:
-                    point.vectors[CONTEXT_WORDS] = bm25.document_vector(record.context.text)
-            points.append(point)
-        self._put(points)
+        self.put(with_dense(as_points(records), dense))
 
-    def dense_vectors(self, ids: Sequence[str]) -> dict[str, Dense]:
-        points = self._get(ids, vectors=True)
-        return {p.id: rows for p in points if isinstance(rows := p.vectors.get(DENSE), list)}
+    def dense_vectors(
+        self, ids: Sequence[str], versions: Mapping[str, int] | None = None
+    ) -> dict[str, Dense]:
+        """With `versions`, only those of points that still have that version."""
+        return {
+            point.id: rows
+            for point in self.get(ids, vectors=True, fields=["version"] if versions else ())
+            if isinstance(rows := point.vectors.get(DENSE), list)
+            and (not versions or versions[point.id] == point.payload["version"])
+        }
 
     def conversations(self, keys: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Conversation]:
         """By tenant and conversation id; empty ones where nothing is stored."""
         states = {key: Conversation(tenant=key[0], conversation_id=key[1]) for key in set(keys)}
-        for point in self._get([state.id for state in states.values()]):
+        for point in self.get([state.id for state in states.values()]):
             state = Conversation.model_validate(point.payload)
             states[state.tenant, state.conversation_id] = state
         return states
 
     def put_conversations(self, states: Iterable[Conversation]) -> None:
-        self._put([Point(state.id, state.payload()) for state in states])
+        self.put([Point(state.id, state.payload()) for state in states])
 
     def markers(self, extents: Iterable[Extent]) -> Markers:
         by_id = {extent.id: extent for extent in extents}
-        points = self._get(list(by_id))
+        points = self.get(list(by_id))
         return Markers({by_id[point.id]: point.payload["version"] for point in points})
 
     def put_marker(self, extent: Extent, until: int) -> None:
-        self._put([Point(extent.id, {"kind": "marker", "tenant": extent.tenant, "version": until})])
+        self.put([Point(extent.id, {"kind": "marker", "tenant": extent.tenant, "version": until})])
 
     def unforgotten(self, records: Sequence[TurnRecord]) -> list[TurnRecord]:
         """Applies markers on reading, since a forget's sweep may still be under way."""
@@ -101,27 +145,46 @@ class Store:
             if not markers.cover(r.tenant, r.conversation_id, r)
         ]
 
-    def pages(self, model: type[R], where: Condition) -> Iterator[list[R]]:
+    def points(
+        self, where: Condition, fields: Sequence[str] | None = None
+    ) -> Iterator[list[Point]]:
         start = None
         while True:
-            points, start = self.backend.scroll(where, _PAGE, start)
+            points, start = self.backend.scroll(where, _PAGE, start, fields)
             if points:
-                yield [model.model_validate(point.payload) for point in points]
+                yield points
             if start is None:
                 return
 
-    def offsets(self, topic: str, partitions: Iterable[int]) -> dict[int, int]:
-        """For each partition that has one, the first offset that the store may lack."""
-        points = self._get([point_id("offset", topic, each) for each in partitions])
-        return {point.payload["partition"]: point.payload["offset"] for point in points}
+    def pages(self, model: type[R], where: Condition) -> Iterator[list[R]]:
+        for points in self.points(where):
+            yield [model.model_validate(point.payload) for point in points]
 
-    def put_offsets(self, topic: str, offsets: Mapping[int, int]) -> None:
-        self.backend.upsert(
-            [
-                Point(
-                    point_id("offset", topic, partition),
-                    {"kind": "offset", "topic": topic, "partition": partition, "offset": offset},
-                )
-                for partition, offset in offsets.items()
-            ]
-        )
+    def offsets(self, topic: str, partitions: Iterable[int]) -> dict[int, Offset]:
+        points = self.get([point_id("offset", topic, each) for each in partitions])
+        return {
+            p.payload["partition"]: Offset(p.payload["offset"], p.payload.get("topic_id"))
+            for p in points
+        }
+
+    def put_offsets(
+        self, topic: str, topic_id: str, offsets: Mapping[int, int], rewind: bool = False
+    ) -> None:
+        """Without `rewind` they only move forward, whatever a stalled former owner writes."""
+        stored = {} if rewind else self.offsets(topic, offsets)
+        place = {"kind": "offset", "topic": topic, "topic_id": topic_id}
+        forward: list[Point] = []
+        anew: list[Point] = []
+        for number, at in offsets.items():
+            point = Point(
+                point_id("offset", topic, number),
+                place | {"partition": number, "offset": at, "version": at},
+            )
+            replaces = rewind or (number in stored and stored[number].topic_id != topic_id)
+            (anew if replaces else forward).append(point)
+        self.put(forward)
+        if anew:
+            self.backend.upsert(anew)
+
+    def has_read_a_log(self) -> bool:
+        return self.backend.count(within(["offset"])) > 0

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from memrouter.messages import Context, Decision, Turn
 from memrouter.models.embedder import Embedder
 from memrouter.routing.cases import Case, Judge, Verdict
+from memrouter.stages import timed
 from memrouter.store.markers import Markers, extents_of
 from memrouter.store.records import Conversation, TurnRecord, turn_point_id
 from memrouter.store.store import Store
-from memrouter.writing.erasure import forget
+from memrouter.writing.erasure import among, mend
 from memrouter.writing.indexer import index
+from memrouter.writing.precedent import Precedent
 
 _COPIED = ("tenant", "conversation_id", "turn_id", "speaker", "speaker_id", "timestamp", "role")
 
@@ -30,12 +32,14 @@ def as_record(turn: Turn) -> TurnRecord:
 
 def take_turn(state: Conversation, record: TurnRecord, window_size: int) -> Case:
     """Gives the turn its number and context, moves the window on, and says what to judge."""
+    if record.seq is None:
+        record.seq = state.next_seq
+    state.skip_to(record.seq, window_size)
     history = state.window
     if record.reply_to:
         record.context = next((s for s in history if s and s.turn_id == record.reply_to), None)
     elif history:
         record.context = history[-1]
-    record.seq = state.next_seq
     state.append(None if record.remember == "never" else record.as_context(), window_size)
     return as_case(record, history)
 
@@ -57,15 +61,17 @@ class Admission:
     router: Judge
     embedder: Embedder
     threshold: float
+    precedent: Precedent | None = None
 
     def admit(self, turns: Sequence[Turn]) -> list[Decision]:
         arrivals = [as_record(turn) for turn in turns]
         replied = [
             turn_point_id(t.tenant, t.conversation_id, t.reply_to) for t in turns if t.reply_to
         ]
-        records = self.store.turns([*(record.id for record in arrivals), *replied])
+        # The reverse of the order of writing, so that a turn in a window is always known.
         states = self.store.conversations((turn.tenant, turn.conversation_id) for turn in turns)
-        started_at = {key: state.next_seq for key, state in states.items()}
+        records = self.store.turns([*(record.id for record in arrivals), *replied])
+        loaded = {key: state.model_copy() for key, state in states.items()}
 
         extents = {e for key, state in states.items() for e in extents_of(*key, state.window)}
         for record in (*arrivals, *records.values()):
@@ -74,17 +80,24 @@ class Admission:
         for key, state in states.items():
             state.window = [None if markers.cover(*key, said) else said for said in state.window]
 
-        fresh = self._decide(arrivals, records, states, markers)
-        index(self.store, self.embedder, fresh)
+        earlier = self.precedent.turns(arrivals) if self.precedent else {}
+        fresh = self._decide(arrivals, records, states, markers, earlier)
+        reused = self.precedent.vectors(fresh, earlier) if self.precedent else {}
+        index(self.store, self.embedder, fresh, reused)
         # After the points: a crash in between leaves turns that redelivery picks up again.
-        self.store.put_conversations(s for k, s in states.items() if s.next_seq > started_at[k])
+        self.store.put_conversations(
+            s for k, s in states.items() if s.next_seq > loaded[k].next_seq
+        )
 
-        if self.store.backend.shared:
-            # Another worker's forget may have swept past just before these writes.
-            for extent, until in self.store.markers(extents).until.items():
-                if markers.until.get(extent) != until:
-                    forget(self.store, extent, until)
-        return [records[arrival.id].as_decision() for arrival in arrivals]
+        decisions = {id: record.as_decision() for id, record in records.items()}
+        if self.store.contended:
+            # What was loaded too, in case a crash came between an earlier write and its mending.
+            mend(self.store, records.values(), [*loaded.values(), *states.values()])
+            # An edit on another partition can take a turn's point at the same moment.
+            if lost := among(self.store, [record.id for record in fresh], "early_edit"):
+                again = {a.id: t for a, t in zip(arrivals, turns, strict=True) if a.id in lost}
+                decisions |= dict(zip(again, self.admit(list(again.values())), strict=True))
+        return [decisions[arrival.id] for arrival in arrivals]
 
     def _decide(
         self,
@@ -92,29 +105,38 @@ class Admission:
         records: dict[str, TurnRecord],
         states: Mapping[tuple[str, str], Conversation],
         markers: Markers,
+        earlier: Mapping[str, TurnRecord],
     ) -> list[TurnRecord]:
         """The records to write, which are also added to `records`."""
         fresh, judged, cases = [], [], []
         for record in arrivals:
             key = record.tenant, record.conversation_id
-            state, known = states[key], records.get(record.id)
+            state, known, before = states[key], records.get(record.id), earlier.get(record.id)
             if known and known.kind != "early_edit":
                 if known.seq is not None and known.seq >= state.next_seq:
                     # Stored just before a crash: only the window has yet to take it in.
+                    record.seq = known.seq
                     take_turn(state, known if known.edited_at else record, self.router.window_size)
                 continue
             if markers.cover(*key, record):
                 record = record.tombstone()
             else:
-                if known:
-                    record.text, record.edited_at = known.text, known.edited_at
-                    record.version = known.version + 1
-                cases.append(take_turn(state, record, self.router.window_size))
-                judged.append(record)
+                _take_over(record, known, before)
+                case = take_turn(state, record, self.router.window_size)
+                record.context = record.context or (before.context if before else None)
+                if not (
+                    self.precedent
+                    and before
+                    and self.precedent.decides(record, before, self.router.version)
+                ):
+                    cases.append(case)
+                    judged.append(record)
             records[record.id] = record
             fresh.append(record)
 
-        for record, verdict in zip(judged, self.router.judge(cases), strict=True):
+        with timed("route"):
+            verdicts = self.router.judge(cases) if cases else []
+        for record, verdict in zip(judged, verdicts, strict=True):
             if record.reply_to and record.context is None:
                 record.context = _older_context(record, records, markers)
             self.settle(record, verdict)
@@ -133,8 +155,18 @@ class Admission:
         if keep:
             record.kind, record.content_type = "memory", verdict.content_type
         else:
-            record.kind = "rejected"
-            record.text = record.attachments = record.metadata = record.context = None
+            record.reject()
+
+
+def _take_over(record: TurnRecord, early: TurnRecord | None, before: TurnRecord | None) -> None:
+    """Gives an arrival its latest edit so far, and its number in the generation before."""
+    edits = [(e.edited_at, e.text or "") for e in (early, before) if e and e.edited_at]
+    if edits:
+        record.edited_at, record.text = max(edits)
+    if early:
+        record.version = early.version + 1
+    if before:
+        record.seq = before.seq
 
 
 def _older_context(

@@ -4,11 +4,20 @@ from memrouter.messages import Edit
 from memrouter.store.markers import extents_of
 from memrouter.store.records import TurnRecord
 from memrouter.writing.admission import Admission, as_case
-from memrouter.writing.erasure import replace_quotes
+from memrouter.writing.erasure import mend
 from memrouter.writing.indexer import index
+from memrouter.writing.quotes import replace_quotes
 
 
 def edit(admission: Admission, event: Edit) -> int:
+    changed = _try_edit(admission, event)
+    # A write that loses to another of the same version says nothing, so look again.
+    while changed and admission.store.contended and _try_edit(admission, event):
+        pass
+    return int(changed)
+
+
+def _try_edit(admission: Admission, event: Edit) -> bool:
     store, key = admission.store, (event.tenant, event.conversation_id)
     # Until its turn arrives, nobody knows who may read it, so it is held unsearchable.
     early = TurnRecord(
@@ -21,10 +30,10 @@ def edit(admission: Admission, event: Edit) -> int:
     )
     record = store.turns([early.id]).get(early.id, early)
     if record.kind == "erased" or record.remember == "never":
-        return 0
+        return False
     said = record if record.timestamp else early.revised(timestamp=event.timestamp)
     if store.markers(extents_of(*key, [said])).cover(*key, said):
-        return 0
+        return False
 
     # The text breaks a tie, so that arrival order never does.
     newer = not record.edited_at or (event.timestamp, event.text) > (record.edited_at, record.text)
@@ -35,5 +44,7 @@ def edit(admission: Admission, event: Edit) -> int:
             admission.settle(record, verdict)
         index(store, admission.embedder, [record])
     if record.kind == "memory":
-        replace_quotes(store, record, record.as_context())
-    return int(newer)
+        replace_quotes(store, *key, {record.turn_id: record.as_context()})
+    if store.contended:
+        mend(store, [record], [])
+    return newer

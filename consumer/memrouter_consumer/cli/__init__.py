@@ -6,7 +6,17 @@ import sys
 import typer
 
 from memrouter.errors import MemRouterError
-from memrouter_consumer.cli import asking, demo, inspecting, routers, serving, writing
+from memrouter_consumer.cli import (
+    asking,
+    demo,
+    forgetting,
+    inspecting,
+    operating,
+    rebuilding,
+    routers,
+    serving,
+    writing,
+)
 from memrouter_consumer.cli.terminal import complain
 from memrouter_consumer.logs import configure_logs
 
@@ -24,6 +34,10 @@ for command in (
     asking.ask,
     inspecting.export,
     inspecting.status,
+    forgetting.forget,
+    rebuilding.rebuild,
+    operating.dead_letters,
+    operating.download,
     routers.label,
     routers.train,
     routers.evaluate,

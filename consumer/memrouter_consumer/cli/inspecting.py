@@ -2,14 +2,13 @@
 
 import json
 from contextlib import closing
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from memrouter.errors import StoreInUse
 from memrouter.store import inspection
-from memrouter.store.edge import read_manifest
+from memrouter.store.edge_catalog import read_pointer
 from memrouter.store.opening import open_store
 from memrouter_consumer.cli import options
 from memrouter_consumer.cli.terminal import complain, show_unknown_language
@@ -23,14 +22,17 @@ def export(
     ] = None,
     speaker: Annotated[str | None, Option(help="Only this speaker.")] = None,
     speaker_id: Annotated[str | None, Option(help="Only this speaker id.")] = None,
+    all_text: Annotated[
+        bool, Option("--all-text", help="Every copy of text held: contexts and windows too.")
+    ] = False,
     store: options.Store = None,
     config: options.Config = None,
 ) -> None:
     """Print memories as JSON Lines."""
-    opened = open_store(options.settings_from(config, store=store))
-    with closing(opened.backend):
-        for memory in inspection.export(opened, tenant, conversation, speaker, speaker_id):
-            print(memory.to_json())
+    rows = inspection.held_text if all_text else inspection.export
+    with closing(open_store(options.settings_from(config, store=store))) as opened:
+        for row in rows(opened, tenant, conversation, speaker, speaker_id):
+            print(row.to_json())
 
 
 def status(
@@ -41,16 +43,19 @@ def status(
     """Print versions, counts and, if brokers are set, lag, as JSON."""
     settings = options.settings_from(config, store=store, bootstrap_servers=bootstrap_servers)
     try:
-        opened = open_store(settings)
-        with closing(opened.backend):
-            manifest, counts = opened.manifest, inspection.counts(opened)
+        with closing(open_store(settings)) as opened:
+            pointer, counts = opened.catalog.pointer(), inspection.counts(opened)
     except StoreInUse:
         complain("no counts: another process holds the embedded store")
-        if not (held := read_manifest(Path(settings.store).expanduser())):
+        if not (held := settings.folder and read_pointer(settings.folder)):
             raise
-        manifest, counts = held, {}
+        pointer, counts = held, {}
 
+    manifest, standby = pointer
     report = versions(settings, manifest) | counts
+    if standby:
+        unset = settings.model_copy(update={"profile": None, "router": None, "threshold": None})
+        report["standby"] = {"state": standby.state} | versions(unset, standby.manifest)
     if settings.bootstrap_servers:
         report["lag"] = lags(settings, manifest)
     print(json.dumps(report, indent=2))

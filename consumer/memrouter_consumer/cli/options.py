@@ -26,6 +26,7 @@ ReaderUrl = Annotated[str | None, Option(help="An OpenAI-compatible endpoint, en
 Timezone = Annotated[
     str | None, Option(help="Zone of timestamps that have no offset.", show_default="UTC")
 ]
+NoLog = Annotated[bool, Option("--no-log", help="Work on the store alone, even if Kafka feeds it.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

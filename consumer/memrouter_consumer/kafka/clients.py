@@ -54,8 +54,25 @@ def make_producer(settings: Settings) -> Producer:
     return _make(Producer, settings, defaults)
 
 
-def make_consumer(settings: Settings, group: str, instance: str | None = None) -> Consumer:
-    """With an `instance`, a restart takes its partitions back without waiting for a timeout."""
+def _is_classic(settings: Settings) -> bool:
+    protocol = settings.kafka.get("group.protocol")
+    return protocol is None or protocol.get_secret_value() == "classic"
+
+
+def session_seconds(settings: Settings) -> float:
+    """How long a group keeps a silent member. Under the newer protocol, the broker's default."""
+    if given := settings.kafka.get("session.timeout.ms"):
+        return float(given.get_secret_value()) / 1000
+    return 10 if _is_classic(settings) else 45
+
+
+def make_consumer(
+    settings: Settings, group: str, instance: str | None = None, eof: bool = False
+) -> Consumer:
+    """With an `instance`, a restart takes its partitions back without waiting for a timeout.
+
+    With `eof`, reaching the end of a partition is an event.
+    """
     defaults: dict[str, Any] = {
         "group.id": group,
         "group.protocol": "classic",
@@ -63,11 +80,11 @@ def make_consumer(settings: Settings, group: str, instance: str | None = None) -
         "enable.auto.offset.store": False,
         "auto.offset.reset": "earliest",
         "isolation.level": "read_committed",
+        "enable.partition.eof": eof,
         "fetch.queue.backoff.ms": 50,
         "topic.metadata.refresh.interval.ms": 30_000,
     }
-    protocol = settings.kafka.get("group.protocol")
-    if protocol is None or protocol.get_secret_value() == "classic":
+    if _is_classic(settings):
         defaults |= {"partition.assignment.strategy": "cooperative-sticky"}
         defaults |= {"session.timeout.ms": 10_000}
         defaults |= {"group.instance.id": instance} if instance else {}

@@ -75,6 +75,13 @@ def ensure_topics(settings: Settings) -> None:
                 ) from None
 
 
+def require_topics(settings: Settings, names: list[str]) -> None:
+    """A platform's own topics, which are not ours to create."""
+    existing = connect(settings)[1] if names else {}
+    if missing := [name for name in names if name not in existing]:
+        raise SetupError(f"Kafka has no topic {', '.join(missing)}; check the sources setting")
+
+
 def _check_log(admin: AdminClient, topic: str) -> None:
     [future] = admin.describe_configs([ConfigResource("topic", topic)]).values()
     try:

@@ -1,0 +1,74 @@
+"""Copies into a new generation what replaying the log cannot give it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+
+from memrouter.models.embedder import Embedder
+from memrouter.progress import batched
+from memrouter.store.backend import Payload
+from memrouter.store.records import Conversation, TurnRecord
+from memrouter.store.store import TURN_KINDS, Store, within
+from memrouter.writing.erasure import mend
+from memrouter.writing.indexer import index
+from memrouter.writing.precedent import Precedent
+from memrouter.writing.quotes import replace_quotes
+
+_COMPARED = ("kind", "edited_at", "next_seq", "version")
+_ROUND, _BATCH = 50_000, 512
+
+
+def copy_erasures(source: Store, target: Store) -> None:
+    """Before the replay, so that erased text is never written to the target at all."""
+    for points in source.points(within(["marker", "erased"])):
+        target.put(points)
+
+
+def _rank(payload: Payload) -> tuple[bool, bool, float, int]:
+    """How far a point has come. Versions cannot tell: each generation counts its own."""
+    edited = datetime.fromisoformat(at).timestamp() if (at := payload.get("edited_at")) else -1e12
+    kind = payload["kind"]
+    return kind == "erased", kind != "early_edit", edited, payload.get("next_seq", 0)
+
+
+def _behind(target: Store, wanted: Sequence[tuple[str, Payload]]) -> list[tuple[str, Payload]]:
+    held = {p.id: p.payload for p in target.get([id for id, _ in wanted], fields=_COMPARED)}
+    return [(id, want) for id, want in wanted if id not in held or _rank(held[id]) < _rank(want)]
+
+
+def _lacking(source: Store, target: Store) -> Iterator[tuple[str, Payload]]:
+    for page in source.points(within([*TURN_KINDS, "conversation"]), _COMPARED):
+        yield from _behind(target, [(point.id, point.payload) for point in page])
+
+
+def carry_over(
+    precedent: Precedent, target: Store, embedder: Embedder, catch_up: Callable[[], None]
+) -> int:
+    """Returns the number of turns copied. `catch_up` waits for the replay to reach the log's end.
+
+    A turn that arrived a moment ago is lacking too, and is the replay's to judge.
+    """
+    copied = 0
+    for suspects in batched(_lacking(precedent.store, target), _ROUND):
+        catch_up()
+        for batch in batched(suspects, _BATCH):
+            copied += _copy(precedent, target, embedder, [id for id, _ in _behind(target, batch)])
+    return copied
+
+
+def _copy(precedent: Precedent, target: Store, embedder: Embedder, ids: list[str]) -> int:
+    held = {point.id: point.payload for point in target.get(ids, fields=["version"])}
+    payloads = [point.payload for point in precedent.store.get(ids)]
+    states = [Conversation.model_validate(p) for p in payloads if p["kind"] == "conversation"]
+    originals = [TurnRecord.model_validate(p) for p in payloads if p["kind"] in TURN_KINDS]
+    records = [
+        record.revised(version=held.get(record.id, {}).get("version", 0) + 1)
+        for record in originals
+    ]
+    index(target, embedder, records, precedent.vectors(records, {r.id: r for r in originals}))
+    target.put_conversations(states)
+    for record in records:
+        if record.id in held and record.kind == "memory":
+            quote = {record.turn_id: record.as_context()}
+            replace_quotes(target, record.tenant, record.conversation_id, quote)
+    mend(target, records, states)
+    return len(records)
