@@ -2,6 +2,7 @@
 
 import math
 import random
+import shutil
 from contextlib import closing
 from uuid import uuid4
 
@@ -15,7 +16,8 @@ from memrouter.memory import Memory
 from memrouter.profiles import EncoderSpec
 from memrouter.settings import MemorySettings
 from memrouter.store import bm25, inspection
-from memrouter.store.backend import DENSE, WORDS, Manifest
+from memrouter.store.backend import DENSE, FORMAT_VERSION, WORDS, Manifest
+from memrouter.store.catalog import Standby
 from memrouter.store.edge_catalog import EdgeCatalog
 from memrouter.store.filters import AllOf, Between
 from memrouter.store.markers import Extent
@@ -25,7 +27,7 @@ from memrouter.store.server_catalog import ServerCatalog
 from memrouter.store.store import Store, within
 from memrouter.timestamps import micros
 from memrouter.writing.admission import as_record
-from tests.support.chat import ask, change, everything_stored, forget, ids, recall, turn
+from tests.support.chat import ROOT, ask, change, everything_stored, forget, ids, recall, turn
 
 pytestmark = pytest.mark.filterwarnings("ignore:Payload indexes have no effect")
 
@@ -211,3 +213,41 @@ def test_a_store_of_a_later_format_is_refused(tmp_path):
 def test_an_unreachable_server_is_an_outage():
     with pytest.raises(Unavailable, match="cannot reach Qdrant"):
         open_store(MemorySettings(store=f"http://127.0.0.1:{free_port()}"), tiny)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_store_of_each_format_opens_whole(open_memory, tmp_path, version):
+    """Each archive was written by the release that brought its format in."""
+    saved = ROOT / "tests" / "stores" / f"format-{version}"
+    shutil.unpack_archive(saved.with_suffix(".tar.xz"), tmp_path)
+    memory = open_memory(store=str(tmp_path / "store"))
+    assert [m.to_json() for m in memory.export()] == saved.with_suffix(
+        ".jsonl"
+    ).read_text().splitlines()
+    assert memory.store.offsets("memrouter.turns", [0])[0].offset == 10
+    assert recall(memory, "dog")[0].turn_id == "1"
+    erased, forgotten, edited = memory.apply([turn(4, "x"), turn(8, "x", "Cy"), turn(9, "x")])
+    assert (erased.reason, forgotten.reason, edited.reason) == ("erased", "erased", "edited")
+
+
+def test_offsets_only_move_forward_within_one_life_of_a_topic(store):
+    store.put_offsets("log", "a", {0: 7})
+    store.put_offsets("log", "a", {0: 5})
+    assert store.offsets("log", [0]) == {0: (7, "a")}
+    store.put_offsets("log", "b", {0: 2})
+    assert store.offsets("log", [0]) == {0: (2, "b")}
+
+
+def test_a_standby_is_added_switched_to_and_dropped(store):
+    catalog, first, second = store.catalog, store.manifest, tiny()
+    put(store, record(1, "old"))
+    catalog.add_standby(second)
+    catalog.update_standby(held := Standby(manifest=second, state="held"))
+    assert catalog.pointer() == (first, held)
+    put(store.others()[0], record(1, "new"))
+    for _ in range(2):
+        catalog.switch(second)
+    assert catalog.pointer() == (second, Standby(manifest=first, state="previous"))
+    assert [m.text for s in (store, Store(catalog)) for m in inspection.export(s)] == ["old", "new"]
+    catalog.drop_standby()
+    assert catalog.pointer() == (second, None)

@@ -49,6 +49,7 @@ class ServerCatalog:
         # Names are predictable, so that processes that start together end up in one collection.
         create_collection(self._client, name, manifest, self._settings)
         self._client.update_collection_aliases([_link(alias, name)])
+        self._describe(name)
 
     def _describe(self, name: str) -> Standby:
         metadata = self._client.get_collection(name).config.metadata or {}

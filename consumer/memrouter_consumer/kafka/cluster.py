@@ -50,8 +50,8 @@ class Cluster:
             asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=TIMEOUT)
             described = asked[name].result()
         numbers = [partition.id for partition in described.partitions]
-        oldest = self._offsets(name, numbers, OffsetSpec.earliest())
-        end = self._offsets(name, numbers, OffsetSpec.latest())
+        oldest = self._offsets(name, numbers, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+        end = self._offsets(name, numbers, OffsetSpec.latest())  # type: ignore[no-untyped-call]
         return Topic(name, str(described.topic_id), oldest, end)
 
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[int, int]:

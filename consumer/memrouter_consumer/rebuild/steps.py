@@ -150,8 +150,11 @@ class Rebuild:
         while count := remaining():
             self._report("Replaying", total - count, total)
             self._wait(0.25 if self._catalog.shared else 0.05)
-            if self._standby.manifest not in self._catalog.pointer().manifests:
-                raise SetupError("another process dropped this rebuild")
+            self._check_still_ours()
+
+    def _check_still_ours(self) -> None:
+        if not self._is_ours():
+            raise SetupError("another process has finished or dropped this rebuild; see status")
 
     def _help(self) -> None:
         while (standby := self._is_ours()) and standby.state == "building":
@@ -177,6 +180,7 @@ class Rebuild:
             handover = self._old_offsets()
             self._catch_up()
             self._replay.close()
+            self._check_still_ours()
             # Back to where the old ingest stopped: the turns after that are owed decisions.
             for topic, offsets in handover:
                 assert self._cluster
@@ -202,6 +206,7 @@ class Rebuild:
     @contextmanager
     def _ingest_paused(self) -> Iterator[None]:
         """So that no turn whose decision was sent is missing just after the switch."""
+        self._check_still_ours()
         lease = {"paused_until": time.time() + _PAUSE_SECONDS}
         self._catalog.update_standby(self._standby.model_copy(update=lease))
         try:
