@@ -22,7 +22,6 @@ from memrouter_consumer.kafka.lag import lag
 from memrouter_consumer.kafka.topics import ensure_topics
 from memrouter_consumer.schemas import generate
 from memrouter_consumer.service import running
-from tests.support.bench import Bench  # noqa: F401
 from tests.support.chat import corpus_rows, ids, question, row, turn, write_rows
 from tests.support.programs import eventually, rows_of, run
 
@@ -225,7 +224,7 @@ def test_a_waiting_question_holds_up_no_other_and_is_not_committed(bench):
 def test_an_answer_too_large_for_a_record_sheds_memories(bench):
     with running(bench.settings(threshold=0), ["query"]) as service:
         service.memory.apply(turn(n, "hats", metadata={"pad": "x" * 60_000}) for n in range(30))
-        [answer] = Client(bench.settings()).ask([question("hats", mode="recall")])
+        [answer] = Client(bench.settings()).answer_all([question("hats", mode="recall")])
     assert (answer.truncated, len(answer.memories)) == (True, 16)
 
 

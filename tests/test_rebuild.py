@@ -119,7 +119,7 @@ def test_workers_answer_and_ingest_through_a_hold_a_switch_and_an_undo(anywhere,
         for event in CHAT[60:]:
             client.send([event])
             if not done.is_set():
-                counts += [len(answer.memories) for answer in client.ask([asked])]
+                counts += [len(answer.memories) for answer in client.answer_all([asked])]
         return counts
 
     with running(settings) as service, ThreadPoolExecutor(1) as thread:
@@ -127,7 +127,7 @@ def test_workers_answer_and_ingest_through_a_hold_a_switch_and_an_undo(anywhere,
         anywhere.wait_for(anywhere.topics.decisions, 61)
         old = memory.store.manifest.generation
         assert not rebuild(anywhere, "hold", served=True, threshold=0)["switched"]
-        in_use, held = client.ask([asked, asked.model_copy(update={"standby": True})])
+        in_use, held = client.answer_all([asked, asked.model_copy(update={"standby": True})])
         assert len(in_use.memories) < len(held.memories)
         assert client.change(forget("speaker", speaker="Zed"), 60).changed == 1
         assert list(held_text(memory.store, speaker="Zed")) == []

@@ -11,8 +11,8 @@ from infra.kafka.broker import free_port
 from memrouter_consumer.http.listener import listen
 from memrouter_consumer.http.server import serving
 from memrouter_consumer.service import running
+from tests.support.bench import Bench
 from tests.support.chat import ROOT
-from tests.test_kafka import Bench
 
 ACME, BOTH, ADMIN = "acme-0123456789AB", "both-0123456789AB", "admin-0123456789A"
 KEYS = {ACME: ["acme"], BOTH: ["acme", "globex"], ADMIN: ["*"]}

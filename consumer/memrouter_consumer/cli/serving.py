@@ -67,7 +67,7 @@ def serve(
         from memrouter_consumer.service import running
 
         roles = [role.value for role in Role if only in (None, role)]
-        service = stack.enter_context(running(settings, roles, stop))
+        service = stack.enter_context(running(settings, roles, stop, monitor=True))
         if listener and not stop.is_set():
             from memrouter_consumer.http.server import serving
 

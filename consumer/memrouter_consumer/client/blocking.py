@@ -2,14 +2,14 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, wait
 from itertools import islice
-from typing import Any, Self, Unpack, overload
+from typing import Self
 
 from memrouter.errors import MemRouterError
 from memrouter.messages import Answer, Delete, Edit, Event, Forget, Question, Receipt
-from memrouter_consumer.client.calls import Calls, QuestionFields
+from memrouter_consumer.client.calls import Calls
 from memrouter_consumer.client.pending import Pending
 from memrouter_consumer.kafka.topics import ensure_topics
 from memrouter_consumer.settings import Settings
@@ -63,28 +63,6 @@ class Client(Calls[Answer, Receipt]):
         finally:
             for each in line:
                 each.future.cancel()
-
-    @overload
-    def ask(
-        self,
-        question: str,
-        conversation_ids: Sequence[str],
-        *,
-        timeout: float | None = None,
-        **fields: Unpack[QuestionFields],
-    ) -> Answer: ...
-    @overload
-    def ask(
-        self,
-        question: Iterable[Question],
-        timeout: float | None = None,
-        give_up: Callable[[], bool] = ...,
-    ) -> Iterator[Answer]: ...
-    def ask(self, question: Any, *arguments: Any, **fields: Any) -> Answer | Iterator[Answer]:
-        """One answer for a text; for several questions, the same as `answer_all`."""
-        if isinstance(question, str):
-            return super().ask(question, *arguments, **fields)
-        return self.answer_all(question, *arguments, **fields)
 
     def close(self) -> None:
         """Delivers what is still on its way. Calls that are waiting for a reply fail."""

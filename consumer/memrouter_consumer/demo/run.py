@@ -84,7 +84,7 @@ def run_demo(
         # One at a time, for the same limit of the broker's.
         for question in questions:
             print(f"\nQ: {plain(question.question)}", flush=True)
-            [answer] = client.ask([question], 3_600, service.stop.is_set)
+            [answer] = client.answer_all([question], 3_600, service.stop.is_set)
             show_answer(answer, "   ")
     return reading.refused
 

@@ -43,16 +43,24 @@ def _asking_about(name: str) -> Iterator[None]:
 
 class Cluster:
     def __init__(self, settings: Settings) -> None:
-        self._admin = make_admin(settings, log_level=0)
+        # A topic made by a mere question about it would lack our retention settings.
+        self._admin = make_admin(settings, log_level=0, **{"allow.auto.create.topics": False})
 
     def topic(self, name: str) -> Topic:
         with _asking_about(name):
-            asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=TIMEOUT)
-            described = asked[name].result()
-        numbers = [partition.id for partition in described.partitions]
+            metadata = self._admin.list_topics(name, TIMEOUT)
+            if error := metadata.topics[name].error:
+                raise KafkaException(error)
+            # Only a controller tells the id, and the demo's broker has none.
+            id = self._id(name) if metadata.controller_id in metadata.brokers else "unknown"
+        numbers = list(metadata.topics[name].partitions)
         oldest = self._offsets(name, numbers, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
         end = self._offsets(name, numbers, OffsetSpec.latest())  # type: ignore[no-untyped-call]
-        return Topic(name, str(described.topic_id), oldest, end)
+        return Topic(name, id, oldest, end)
+
+    def _id(self, name: str) -> str:
+        asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=TIMEOUT)
+        return str(asked[name].result().topic_id)
 
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[int, int]:
         spec = OffsetSpec.for_timestamp(max(0, int(1000 * moment.timestamp())))
