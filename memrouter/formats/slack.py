@@ -50,7 +50,7 @@ def plain_text(markup: str, names: Mapping[str, str]) -> str:
 
 
 def _name(user: JsonObject) -> Any:
-    profile = user.get("profile") or user
+    profile = user["profile"] if isinstance(user.get("profile"), dict) else user
     return profile.get("real_name") or profile.get("display_name") or user.get("name")
 
 

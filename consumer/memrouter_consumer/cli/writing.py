@@ -40,7 +40,8 @@ def publish(
     from memrouter_consumer.client import Client
 
     reading = Reading(files, "Publishing")
-    published = Client(settings).send(reading.events(settings.wire, how))
+    with Client(settings) as client:
+        published = client.send(reading.events(settings.wire, how))
     print(json.dumps({"published": published, "refused": reading.refused}))
     raise Exit(int(reading.refused > 0))
 

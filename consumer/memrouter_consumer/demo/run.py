@@ -49,8 +49,8 @@ def run_demo(
         TemporaryDirectory() as scratch,
         in_process_broker(settings.model_copy(update={"store": store or scratch})) as settings,
         running(settings) as service,
+        Client(settings) as client,
     ):
-        client = Client(settings)
         tally: Counter[str] = Counter()
         conversations: dict[str, dict[str, None]] = defaultdict(dict)
         for turn, decision in _route(service, client, settings, chain(first, events)):
