@@ -1,7 +1,7 @@
 """`dry-run`: what a field mapping makes of sample records."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -61,11 +61,12 @@ def dry_run(
 
     mapped = _choose(settings, topic)
     mapper = Mapper(mapped, settings.wire)
+    samples: Iterable[Sample]
     if file:
         samples = islice(sampling.from_file(file), limit)
     else:
         decoder = Decoder(settings, mapped, mapper.reads)
-        samples = islice(sampling.from_topic(settings, mapped.topic, decoder, limit), limit)
+        samples = sampling.from_topic(settings, mapped.topic, decoder, limit)
     results = [_read(mapper, sample) for sample in samples]
     if route and any(result.events for result in results):
         _route(settings, results)
