@@ -74,6 +74,15 @@ def test_mapped_topics_are_served_beside_the_turns_topic(bench):
     [letter] = bench.wait_for(bench.topics.dead_letters, 1)
     assert (letter["topic"], "truncated" in letter["reason"]) == (sources[1]["topic"], True)
 
+    # A rebuild takes in what the trial skipped, and brings back nothing that was erased.
+    wider = [sources[0], example_source("debezium") | {"topic": sources[1]["topic"]}]
+    fields = bench.fields | {"sources": json.dumps(wider), "threshold": 0}
+    result = run("rebuild", **fields)
+    assert result.returncode == 0, result.stderr
+    assert sorted(m["text"] for m in rows_of(run("export", **fields))) == sorted(
+        [*kept, "secret", "I adopted a greyhound yesterday.", "My flight to Oslo is on Tuesday."]
+    )
+
 
 def test_a_dry_run_samples_a_topic_and_leaves_no_trace(bench, tmp_path):
     spread = [record | {"partition": n % 2} for n, record in enumerate(as_records("debezium"))]
