@@ -249,7 +249,7 @@ def test_dead_letters_are_listed_and_sent_again(bench):
 
     result = run("dead-letters", "--resend", **bench.fields)
     assert (json.loads(result.stdout), result.returncode) == ({"published": 1, "refused": 1}, 1)
-    bench.wait_for(bench.topics.turns, 3)
+    eventually(lambda: len(bench.seen(bench.topics.turns)) == 3)
     original, _, again = sorted(bench.seen(bench.topics.turns), key=lambda r: (r.time, r.offset))
     assert Wire().event(json.loads(again.value)).timestamp == original.time
 

@@ -14,12 +14,16 @@ from memrouter.writing.precedent import Precedent
 from memrouter.writing.quotes import replace_quotes
 
 _COMPARED = ("kind", "edited_at", "next_seq", "version")
+_PLACE = ("kind", "tenant", "conversation_id", "turn_id")
 _ROUND, _BATCH = 50_000, 512
 
 
 def copy_erasures(source: Store, target: Store) -> None:
-    """Before the replay, so that erased text is never written to the target at all."""
+    """Markers and tombstones, with all quotes of the turns that they erase there."""
     for points in source.points(within(["marker", "erased"])):
+        held = target.get([point.id for point in points], fields=_PLACE)
+        for turn in (point.payload for point in held if point.payload["kind"] in TURN_KINDS):
+            replace_quotes(target, turn["tenant"], turn["conversation_id"], {turn["turn_id"]: None})
         target.put(points)
 
 

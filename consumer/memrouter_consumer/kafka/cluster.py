@@ -1,10 +1,10 @@
 """What the brokers say of a topic and of a consumer group."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from confluent_kafka import (
     ConsumerGroupTopicPartitions,
@@ -20,6 +20,8 @@ from memrouter.errors import Unavailable
 from memrouter_consumer.kafka.clients import TIMEOUT, make_admin
 from memrouter_consumer.settings import Settings
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Topic:
@@ -33,12 +35,16 @@ class Topic:
     end: dict[int, int]
 
 
-@contextmanager
-def _asking_about(name: str) -> Iterator[None]:
-    try:
-        yield
-    except KafkaException as error:
-        raise Unavailable(f"Kafka cannot tell of {name}: {error.args[0].str()}") from None
+def _ask(about: str, request: Callable[[], T]) -> T:
+    """Tries for a while, since a new topic has no leaders yet and a new group no coordinator."""
+    limit = time.monotonic() + TIMEOUT
+    while True:
+        try:
+            return request()
+        except KafkaException as error:
+            if time.monotonic() >= limit:
+                raise Unavailable(f"Kafka cannot tell of {about}: {error.args[0].name()}") from None
+            time.sleep(0.1)
 
 
 class Cluster:
@@ -47,56 +53,56 @@ class Cluster:
         self._admin = make_admin(settings, log_level=0, **{"allow.auto.create.topics": False})
 
     def topic(self, name: str) -> Topic:
-        with _asking_about(name):
-            metadata = self._admin.list_topics(name, TIMEOUT)
-            if error := metadata.topics[name].error:
-                raise KafkaException(error)
-            # Only a controller tells the id, and the demo's broker has none.
-            id = self._id(name) if metadata.controller_id in metadata.brokers else "unknown"
-        numbers = list(metadata.topics[name].partitions)
-        oldest = self._offsets(name, numbers, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
-        end = self._offsets(name, numbers, OffsetSpec.latest())  # type: ignore[no-untyped-call]
-        return Topic(name, id, oldest, end)
+        return _ask(name, lambda: self._topic(name))
 
-    def _id(self, name: str) -> str:
-        asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=TIMEOUT)
-        return str(asked[name].result().topic_id)
+    def _topic(self, name: str) -> Topic:
+        metadata = self._admin.list_topics(name, TIMEOUT)
+        if error := metadata.topics[name].error:
+            raise KafkaException(error)
+        id = "unknown"
+        # Only a controller tells the id, and the demo's broker has none.
+        if metadata.controller_id in metadata.brokers:
+            asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=TIMEOUT)
+            id = str(asked[name].result().topic_id)
+        numbers = metadata.topics[name].partitions
+        specs = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        return Topic(name, id, *(self._offsets(name, numbers, spec) for spec in specs))
 
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[int, int]:
         spec = OffsetSpec.for_timestamp(max(0, int(1000 * moment.timestamp())))
-        found = self._offsets(topic.name, topic.end, spec)
+        found = _ask(topic.name, lambda: self._offsets(topic.name, topic.end, spec))
         return {number: at if at >= 0 else topic.end[number] for number, at in found.items()}
 
     def _offsets(self, name: str, partitions: Iterable[int], spec: Any) -> dict[int, int]:
-        with _asking_about(name):
-            futures = self._admin.list_offsets(
-                {TopicPartition(name, number): spec for number in partitions},
-                isolation_level=IsolationLevel.READ_COMMITTED,
-                request_timeout=TIMEOUT,
-            )
-            return {each.partition: future.result().offset for each, future in futures.items()}
+        futures = self._admin.list_offsets(
+            {TopicPartition(name, number): spec for number in partitions},
+            isolation_level=IsolationLevel.READ_COMMITTED,
+            request_timeout=TIMEOUT,
+        )
+        return {each.partition: future.result().offset for each, future in futures.items()}
 
     def committed(self, group: str, topic: Topic) -> dict[int, int]:
         """By partition, for those that have one."""
         partitions = [TopicPartition(topic.name, number) for number in topic.end]
-        request = [ConsumerGroupTopicPartitions(group, partitions)]
-        with _asking_about(group):
-            futures = self._admin.list_consumer_group_offsets(request, request_timeout=TIMEOUT)
-            found = futures[group].result().topic_partitions
-        return {p.partition: p.offset for p in found if p.offset >= 0}
+        found = self._group_offsets(self._admin.list_consumer_group_offsets, group, partitions)
+        return {each.partition: each.offset for each in found if each.offset >= 0}
 
     def commit(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
         """Kafka ignores it while the group has members."""
         partitions = [TopicPartition(topic, *each) for each in offsets.items()]
+        self._group_offsets(self._admin.alter_consumer_group_offsets, group, partitions)
+
+    def _group_offsets(self, call: Any, group: str, partitions: list[TopicPartition]) -> Any:
         request = [ConsumerGroupTopicPartitions(group, partitions)]
-        with _asking_about(group):
-            futures = self._admin.alter_consumer_group_offsets(request, request_timeout=TIMEOUT)
-            futures[group].result()
+        reply = _ask(group, lambda: call(request, request_timeout=TIMEOUT)[group].result())
+        return reply.topic_partitions
 
     def members(self, group: str) -> list[Any]:
-        with _asking_about(group):
+        def describe() -> list[Any]:
             future = self._admin.describe_consumer_groups([group], request_timeout=TIMEOUT)[group]
             error = future.exception()
             # The second is the demo's broker, which has no other process to tell of.
             unknown = KafkaError.GROUP_ID_NOT_FOUND, KafkaError._UNSUPPORTED_FEATURE
             return [] if error and error.args[0].code() in unknown else future.result().members
+
+        return _ask(group, describe)

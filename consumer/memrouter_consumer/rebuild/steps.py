@@ -84,6 +84,8 @@ class Rebuild:
                 # What was written without the log, between the first pass and the switch.
                 carried += self._carry_over(lambda: None)
             self._report("Purging erased text", 0, None)
+            # The replay may have met erasures that the old ingest had not reached.
+            copy_erasures(new.store, self._old)
             self._old.backend.purge()
         return {
             "generation": manifest.generation,
@@ -129,6 +131,7 @@ class Rebuild:
         return under_way
 
     def _copy_erasures(self) -> None:
+        """Before the replay, so that erased text is never written to the new generation."""
         self._report("Copying erasures", 0, None)
         target = self._new.store
         empty = target.backend.count(within(["conversation", "memory", "early_edit"])) == 0
