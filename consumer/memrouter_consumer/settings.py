@@ -20,7 +20,7 @@ from pydantic_settings import EnvSettingsSource, SettingsError
 from memrouter.errors import SetupError, describe
 from memrouter.settings import MemorySettings
 from memrouter_consumer.http.settings import HttpSettings
-from memrouter_consumer.sources.settings import SourceSettings
+from memrouter_consumer.sources.settings import SourceSettings, TopicName
 
 DEFAULT_FILE = Path("memrouter.toml")
 
@@ -39,8 +39,6 @@ RESERVED_KAFKA_KEYS = {
     "request.required.acks",
     "transactional.id",
 }
-
-TopicName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 
 
 class Topics(BaseModel):
