@@ -40,3 +40,8 @@ items:
               unless sum(memrouter_dependency_down{namespace="memrouter"}) > 0
             threshold: "10"
             ignoreNullValues: "false"
+        # Questions that come over HTTP pass no topic, and so cause no lag.
+        - type: cpu
+          metricType: Utilization
+          metadata:
+            value: "70"
