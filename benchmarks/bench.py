@@ -74,9 +74,10 @@ class Bench(ExitStack):
         return str(self._folder / uuid4().hex)
 
     def service(self, **fields: Any) -> Settings:
-        """Settings with topics and, unless one is given, a store of their own."""
-        own = {"store": self.new_store(), "topic_prefix": uuid4().hex, "http_port": free_port()}
-        return Settings(bootstrap_servers=self._broker, **own | fields)
+        """Settings with topics, ports and, unless one is given, a store of their own."""
+        own = {"store": self.new_store(), "topic_prefix": uuid4().hex}
+        ports = {"http_port": free_port(), "monitor_port": free_port()}
+        return Settings(bootstrap_servers=self._broker, **own | ports | fields)
 
     def write(self, messages: Iterable[Message]) -> Path:
         path = self._folder / f"{uuid4().hex}.jsonl"

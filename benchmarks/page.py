@@ -46,6 +46,9 @@ def save(folder: Path, part: str, result: Result, order: Sequence[str]) -> None:
     blocks = {"sizing": estimate(rows)}
     for section in {each.section for each in results.values()}:
         blocks[section] = _section({n: r for n, r in results.items() if r.section == section})
+    if leads := [row for row in rows if row.ratio and (row.least_ratio or 0) > 1]:
+        _plot(leads, folder / "speed.png")
+        blocks["speed"] = f"![Times as fast as each baseline](speed.png)\n\n{blocks['speed']}"
     page = folder / "speed.md"
     text = page.read_text("utf-8")
     for name, block in blocks.items():
@@ -53,9 +56,6 @@ def save(folder: Path, part: str, result: Result, order: Sequence[str]) -> None:
         _, closing, after = rest.partition(f"<!-- /{name} -->")
         text = f"{before}{opening}\n{block}\n{closing}{after}"
     page.write_text(text, "utf-8")
-    leads = [row for row in rows if row.ratio and (row.least_ratio or 0) > 1]
-    if leads:
-        _plot(leads, folder / "speed.png")
 
 
 def _section(results: dict[str, Result]) -> str:

@@ -33,7 +33,7 @@ def _refuse_network(event: str, _: object) -> None:
 def _open(folder: str) -> Any:
     encoder, size = str(fetch(_ENCODER.model)), vector_size(_ENCODER)
     # Mem0 reads these when it is imported.
-    os.environ.update(MEM0_TELEMETRY="False", MEM0_DIR=folder, HF_HUB_DISABLE_PROGRESS_BARS="1")
+    os.environ.update(MEM0_TELEMETRY="False", MEM0_DIR=folder)
     sys.addaudithook(_refuse_network)
     # Its optional keyword search would download models, and slow it down.
     sys.modules.update(spacy=None, fastembed=None)

@@ -13,7 +13,7 @@ from memrouter.messages import Question, Turn
 from memrouter.wire import Wire
 
 _TRAINING = Path(__file__).parents[1] / "training"
-_CORPUS = [_TRAINING / "corpus" / f"{name}.jsonl" for name in ("work", "texting", "friends")]
+_CORPUS = [_TRAINING / "corpus" / f"{name}.jsonl" for name in ("work", "friends")]
 _START, _PAUSE = datetime(2023, 1, 1, tzinfo=UTC), timedelta(minutes=10)
 # Far more than a batch holds, and about the vocabulary of a million real turns.
 _TAGS = 100_003
