@@ -1,7 +1,7 @@
 """A scratch `fast` store in this process, written to as the ingest worker writes."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from tempfile import TemporaryDirectory
@@ -39,5 +39,5 @@ def ingest_rate(memory: Memory, turns: Iterable[Turn]) -> float:
     return done / (spent + seconds(memory.flush))
 
 
-def reply_ms(memory: Memory, questions: Sequence[Question]) -> float:
+def reply_ms(memory: Memory, questions: Iterable[Question]) -> float:
     return answer_ms(lambda question: memory.answer([question])[0], questions)

@@ -1,7 +1,7 @@
 """Clocks, and gauges for memory and disk. The memory gauges need Linux."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -22,12 +22,12 @@ def seconds(work: Callable[..., object], *arguments: Any) -> float:
     return time.perf_counter() - started
 
 
-def median_ms(work: Callable[[T], object], items: Sequence[T]) -> float:
+def median_ms(work: Callable[[T], object], items: Iterable[T]) -> float:
     """The first item only warms up."""
     return 1000 * median([seconds(work, item) for item in items][1:])
 
 
-def answer_ms(ask: Callable[[Question], Answer], questions: Sequence[Question]) -> float:
+def answer_ms(ask: Callable[[Question], Answer], questions: Iterable[Question]) -> float:
     """The median. A question that fails or finds nothing would be quick, so it stops the run."""
 
     def checked(question: Question) -> None:

@@ -77,7 +77,7 @@ def _plot(rows: Sequence[Row], path: Path) -> None:
     axes.bar_label(bars, [f" {figure(ratio)} ×" for ratio in ratios])
     targets = [row.least_ratio for row in rows]
     axes.plot(targets, names, "k|", markersize=26, label="target")
-    axes.set(xlabel="Times as fast as the baseline", xlim=(1, 3 * max(*ratios, *targets)))
+    axes.set(xlabel="Times as fast as the baseline", xlim=(1, 6 * max(*ratios, *targets)))
     axes.invert_yaxis()
     axes.legend(markerscale=0.5)
     chart.savefig(path, dpi=100)

@@ -1,5 +1,6 @@
 """Unusual traffic against ordinary traffic, under `fast`."""
 
+import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -9,7 +10,7 @@ from threading import Event
 from benchmarks.embedded import ingest_rate, reply_ms, scratch_memory
 from benchmarks.rows import Row
 from benchmarks.workload import Workload, ordinary
-from memrouter.messages import Period, Turn
+from memrouter.messages import Period, Question, Turn
 
 _USUAL = "ordinary traffic"
 _LONG_WORDS = 10_000
@@ -46,6 +47,13 @@ def writing(workload: Workload) -> list[Row]:
     ]
 
 
+def _spaced(questions: Iterable[Question]) -> Iterator[Question]:
+    """Back to back, most questions would crowd into the writer's idle moments."""
+    for question in questions:
+        time.sleep(0.05)
+        yield question
+
+
 def reading(workload: Workload) -> list[Row]:
     ids = [f"c{number}" for number in range(_WIDE)]
     joined = datetime(2023, 1, 1, tzinfo=UTC)
@@ -66,15 +74,15 @@ def reading(workload: Workload) -> list[Row]:
                 one,
             ),
         ]
-        done = Event()
+        idle, done = reply_ms(memory, _spaced(narrow)), Event()
         flood = takewhile(lambda _: not done.is_set(), workload.traffic(ordinary("flood")))
         written = writer.submit(ingest_rate, memory, flood)
         try:
-            beside = reply_ms(memory, narrow)
+            beside = reply_ms(memory, _spaced(narrow))
         finally:
             done.set()
     return [
         *rows,
-        Row("Recall while an embedded ingest runs flat out, p50", beside, "ms", "idle", one),
+        Row("Recall while an embedded ingest runs flat out, p50", beside, "ms", "idle", idle),
         Row("That ingest", written.result(), "turns/s"),
     ]
