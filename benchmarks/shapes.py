@@ -8,13 +8,16 @@ from itertools import cycle, islice, repeat, takewhile
 from threading import Event
 
 from benchmarks.embedded import ingest_rate, reply_ms, scratch_memory
+from benchmarks.meters import answer_ms
 from benchmarks.rows import Row
 from benchmarks.workload import Workload, ordinary
-from memrouter.messages import Period, Question, Turn
+from memrouter.memory import Memory
+from memrouter.messages import Answer, Period, Question, Turn
 
 _USUAL = "ordinary traffic"
 _LONG_WORDS = 10_000
 _WIDE = 300
+_PAUSE_MS = 50
 
 
 def _rate(workload: Workload, turns: Iterable[Turn]) -> float:
@@ -47,11 +50,17 @@ def writing(workload: Workload) -> list[Row]:
     ]
 
 
-def _spaced(questions: Iterable[Question]) -> Iterator[Question]:
-    """Back to back, most questions would crowd into the writer's idle moments."""
-    for question in questions:
-        time.sleep(0.05)
-        yield question
+def _spaced_ms(memory: Memory, questions: Iterable[Question]) -> float:
+    """Back to back, most questions would crowd into the writer's idle moments.
+
+    The pause is timed too, so that waiting for the interpreter after it counts.
+    """
+
+    def ask(question: Question) -> Answer:
+        time.sleep(_PAUSE_MS / 1000)
+        return memory.answer([question])[0]
+
+    return answer_ms(ask, questions) - _PAUSE_MS
 
 
 def reading(workload: Workload) -> list[Row]:
@@ -74,11 +83,11 @@ def reading(workload: Workload) -> list[Row]:
                 one,
             ),
         ]
-        idle, done = reply_ms(memory, _spaced(narrow)), Event()
+        idle, done = _spaced_ms(memory, narrow), Event()
         flood = takewhile(lambda _: not done.is_set(), workload.traffic(ordinary("flood")))
         written = writer.submit(ingest_rate, memory, flood)
         try:
-            beside = reply_ms(memory, _spaced(narrow))
+            beside = _spaced_ms(memory, narrow)
         finally:
             done.set()
     return [
