@@ -280,7 +280,7 @@ def crowded_gpu(spare_mib):
 
 
 @needs_gpu
-@pytest.mark.parametrize(("part", "spare_mib"), [("encoder", 96), ("router", 320)])
+@pytest.mark.parametrize(("part", "spare_mib"), [("encoder", 80), ("router", 320)])
 def test_running_out_of_memory_splits_the_batch_and_recovers(models, load, part, spare_mib):
     encoder = load(SentenceEncoder, models.encoder("paper"), TUNED)
     router = load(Router, models.router("paper"), TUNED)

@@ -22,7 +22,8 @@ _TOKENISED_AT_ONCE = 1_024
 def _forward(model: Any, head: Head, padded: torch.Tensor) -> torch.Tensor:
     ids, types, mask = padded
     rows: torch.Tensor = head(model(ids, attention_mask=mask, token_type_ids=types), mask)
-    return rows
+    # A view would keep every token's state in memory until the results are read back.
+    return rows.clone()
 
 
 class TorchBert:
