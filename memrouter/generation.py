@@ -95,8 +95,7 @@ class Generation:
         try:
             reranker = self.models.reranker if question.rerank else None
             with timed("retrieve"):
-                [vector] = self.models.embedder.questions([question.question])
-                query, found = self.retriever.retrieve(question, vector, reranker)
+                query, found = self.retriever.retrieve(question, self.models.embedder, reranker)
             cited: list[Found] = []
             answer.memories = [each.as_memory() for each in found[: question.limit]]
             if question.mode == "recall":

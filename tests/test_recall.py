@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.chat import ask, at, change, ids, recall, turn
+from memrouter.retrieval.candidates import Searches
+from tests.support.chat import ask, at, change, ids, question, recall, turn
 
 
 def test_tenants_share_nothing_even_under_one_conversation_id(open_memory):
@@ -148,3 +149,13 @@ def test_each_conversation_keeps_its_own_visible_period_among_equal_ones(keeper)
     found = recall(keeper, "bees", conversation_ids=chats, visible=visible, rerank=False)
     seen = {memory.conversation_id + memory.turn_id for memory in found}
     assert seen == {"a3", "b1", "c3", "d1", "d2", "d3"}
+
+
+@pytest.mark.parametrize("text", ["Who keeps bees?", "Does Ana keep bees?", "Does Ben keep bees?"])
+def test_searching_ahead_changes_nothing_even_if_it_misses_a_speaker(keeper, text):
+    said = [("Ben, I keep bees.", "Ana"), ("Thanks Ben!", "Ana"), ("I prefer goats.", "Ben")]
+    keeper.apply([turn(number, *each) for number, each in enumerate(said)])
+    [vector] = keeper.models.embedder.questions([text])
+    plain, ahead = (Searches(keeper.store, question(text), keeper.settings.timezone) for _ in "ab")
+    ahead.anticipate()
+    assert ahead.gather(vector) == plain.gather(vector)

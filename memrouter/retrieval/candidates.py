@@ -18,7 +18,7 @@ from memrouter.retrieval.people import (
     without_names,
 )
 from memrouter.store import bm25
-from memrouter.store.backend import CONTEXT_WORDS, DENSE, WORDS, Hit, Payload
+from memrouter.store.backend import CONTEXT_WORDS, DENSE, WORDS, Hit, Payload, Sparse
 from memrouter.store.filters import AllOf, AnyOf, Between
 from memrouter.store.store import Store
 from memrouter.timestamps import micros
@@ -44,7 +44,6 @@ class Query:
     """A question, and what was read from its words."""
 
     question: Question
-    vector: list[float]
     # With the asker's name in place of "I".
     text: str
     today: date
@@ -78,45 +77,62 @@ def _told_during(span: Span, zone: tzinfo | None) -> Between:
     return Between("time", micros(start - timedelta(days=1)), micros(end + _TOLD_WITHIN))
 
 
-def gather(
-    store: Store, question: Question, vector: list[float], zone: tzinfo
-) -> tuple[Query, list[Candidate]]:
-    now = question.timestamp or datetime.now(UTC).astimezone(zone)
-    mentions = find_dates(question.question, now.date(), "past")
-    query = Query(question, vector, question.question, now.date(), [m.span for m in mentions])
-    search, where = store.backend.search, searchable_memories(question)
-    candidates: dict[str, Candidate] = {}
+class Searches:
+    """Those of one question. A search by words is made once, however often it is asked for."""
 
-    def take(signal: str, hits: list[Hit]) -> None:
-        for id, score, payload in hits:
-            if id not in candidates:
-                candidates[id] = Candidate(id, payload)
-            setattr(candidates[id], signal, score)
+    def __init__(self, store: Store, question: Question, zone: tzinfo) -> None:
+        self._search, self._question = store.backend.search, question
+        self._now = question.timestamp or datetime.now(UTC).astimezone(zone)
+        mentions = find_dates(question.question, self._now.date(), "past")
+        self._dates = [mention.span for mention in mentions]
+        # Names and dates have signals of their own. As words they would find "thanks, Ana".
+        self._words = _without(question.question, mentions)
+        self._where = searchable_memories(question)
+        self._made: dict[tuple[str, frozenset[int]], list[Hit]] = {}
 
-    take("dense", search(DENSE, [vector], where, max(_DENSE_HITS, question.limit), _FIELDS))
-    if not candidates:
-        return query, []
-    if query.dates:
-        told = AnyOf([_told_during(span, now.tzinfo) for span in query.dates[:4]])
-        take("dense", search(DENSE, [vector], AllOf([where, told]), _EXTRA_HITS, _FIELDS))
+    def anticipate(self) -> None:
+        """Searches by words while the vector is being computed.
 
-    # Names and dates have signals of their own. As words they would find "thanks, Ana".
-    words = _without(question.question, mentions)
-    _find_people(query, words, [each.payload for each in candidates.values()])
-    keywords = bm25.query_vector(without_names(words, query.people))
-    query.terms = set(keywords.indices)
-    terms = keywords if query.terms else bm25.query_vector(question.question)
-    if terms.indices:
-        corpus, contexts = tenant_memories(question), searchable_contexts(question)
-        take("words", search(WORDS, terms, where, _WORD_HITS, _FIELDS, corpus))
-        take("context_words", search(CONTEXT_WORDS, terms, contexts, _EXTRA_HITS, _FIELDS, corpus))
-    return query, list(candidates.values())
+        The words depend on who speaks in the dense hits, which is guessed here from a first
+        search. A wrong guess costs time and changes no result.
+        """
+        query = self._read(self._by_words(WORDS, self._read([])))
+        self._by_words(WORDS, query)
+        self._by_words(CONTEXT_WORDS, query)
 
+    def gather(self, vector: list[float]) -> tuple[Query, list[Candidate]]:
+        limit = max(_DENSE_HITS, self._question.limit)
+        dense = self._search(DENSE, [vector], self._where, limit, _FIELDS)
+        if dense and self._dates:
+            told = AnyOf([_told_during(span, self._now.tzinfo) for span in self._dates[:4]])
+            dense += self._search(DENSE, [vector], AllOf([self._where, told]), _EXTRA_HITS, _FIELDS)
+        query = self._read(dense)
+        candidates = {id: Candidate(id, payload, score) for id, score, payload in dense}
+        for signal in (WORDS, CONTEXT_WORDS) if dense else ():
+            for id, score, payload in self._by_words(signal, query):
+                setattr(candidates.setdefault(id, Candidate(id, payload)), signal, score)
+        return query, list(candidates.values())
 
-def _find_people(query: Query, words: str, payloads: list[Payload]) -> None:
-    query.speakers = {payload["speaker"] for payload in payloads}
-    query.people = named_speakers(words, query.speakers)
-    names = {p["speaker_id"]: p["speaker"] for p in payloads if "speaker_id" in p}
-    if asker := asker_of(query.question, names):
-        query.people = [asker, *(p for p in query.people if p.name != asker.name)]
-        query.text = in_third_person(query.text, asker.name)
+    def _read(self, hits: list[Hit]) -> Query:
+        """The question, as it reads if these hits show who speaks."""
+        question, turns = self._question, [hit.payload for hit in hits]
+        query = Query(question, question.question, self._now.date(), self._dates)
+        query.speakers = {turn["speaker"] for turn in turns}
+        query.people = named_speakers(self._words, query.speakers)
+        names = {turn["speaker_id"]: turn["speaker"] for turn in turns if "speaker_id" in turn}
+        if asker := asker_of(question, names):
+            query.people = [asker, *(p for p in query.people if p.name != asker.name)]
+            query.text = in_third_person(query.text, asker.name)
+        query.terms = bm25.terms(without_names(self._words, query.people))
+        return query
+
+    def _by_words(self, using: str, query: Query) -> list[Hit]:
+        question = self._question
+        terms = frozenset(query.terms or bm25.terms(question.question))
+        if terms and (using, terms) not in self._made:
+            where = self._where if using == WORDS else searchable_contexts(question)
+            limit = _WORD_HITS if using == WORDS else _EXTRA_HITS
+            vector = Sparse(sorted(terms), [1.0] * len(terms))
+            hits = self._search(using, vector, where, limit, _FIELDS, tenant_memories(question))
+            self._made[using, terms] = hits
+        return self._made.get((using, terms), [])

@@ -1,6 +1,7 @@
 """Question in, memories out, best first."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from datetime import tzinfo
 from statistics import median
@@ -8,11 +9,12 @@ from statistics import median
 import numpy as np
 
 from memrouter.messages import Question, is_machine
+from memrouter.models.embedder import Embedder
 from memrouter.models.encoders import CrossEncoder
 from memrouter.passages import split_passages
 from memrouter.profiles import STATIC_E5
 from memrouter.retrieval.access import may_see
-from memrouter.retrieval.candidates import Query, gather
+from memrouter.retrieval.candidates import Query, Searches
 from memrouter.retrieval.found import Found
 from memrouter.retrieval.fusion import NEAR, Weights, fuse
 from memrouter.retrieval.people import speaks_of, without_address
@@ -22,6 +24,9 @@ from memrouter.store.store import Store
 RERANKED = 24
 # An assistant's turn that repeats this share of a person's words is an echo.
 _ECHO_SHARE = 0.5
+_HEAD_START_SECONDS = 0.001
+
+_encoders = ThreadPoolExecutor(thread_name_prefix="question")
 
 
 @dataclass
@@ -31,10 +36,12 @@ class Retriever:
     weights: Weights
 
     def retrieve(
-        self, question: Question, vector: list[float], reranker: CrossEncoder | None
+        self, question: Question, embedder: Embedder, reranker: CrossEncoder | None
     ) -> tuple[Query, list[Found]]:
         """At least as many memories as a reader or the reranker wants, whatever the `limit`."""
-        query, candidates = gather(self.store, question, vector, self.zone)
+        searches = Searches(self.store, question, self.zone)
+        vector = self._encode(question, embedder, searches)
+        query, candidates = searches.gather(vector)
         if not candidates:
             return query, []
         weights = self.weights.for_static_vectors() if self._static else self.weights
@@ -45,7 +52,7 @@ class Retriever:
         best = sorted(scores, key=lambda id: (-scores[id][0], id))[: max(question.limit, 60)]
         found = self._load(question, {id: scores[id] for id in best})
         if reranker or question.mode == "answer":
-            self._choose_passages(query, found)
+            self._choose_passages(query, vector, found)
         if reranker and found:
             self._rerank(query, found, reranker)
         return query, _sources_before_echoes(found)
@@ -53,6 +60,16 @@ class Retriever:
     @property
     def _static(self) -> bool:
         return self.store.manifest.encoder == STATIC_E5
+
+    def _encode(self, question: Question, embedder: Embedder, searches: Searches) -> list[float]:
+        """A transformer takes half of a recall's time, so the store is searched meanwhile."""
+        if self._static:
+            return embedder.questions([question.question])[0]
+        encoding = _encoders.submit(embedder.questions, [question.question])
+        # The encoder needs the interpreter until its forward pass has begun.
+        if wait([encoding], _HEAD_START_SECONDS).not_done:
+            searches.anticipate()
+        return encoding.result()[0]
 
     def _load(self, question: Question, scores: dict[str, tuple[float, float]]) -> list[Found]:
         records = self.store.turns(scores)
@@ -71,14 +88,14 @@ class Retriever:
             found.append(Found(record, *scores[record.id], record.full_text))
         return found
 
-    def _choose_passages(self, query: Query, found: Sequence[Found]) -> None:
+    def _choose_passages(self, query: Query, vector: list[float], found: Sequence[Found]) -> None:
         split = {each: split_passages(each.passage) for each in found}
         long = {each.record.id: each for each, passages in split.items() if len(passages) > 1}
         for id, rows in self.store.dense_vectors(list(long)).items():
             passages = split[long[id]]
             shared = np.array([len(query.terms & bm25.terms(passage)) for passage in passages])
             if len(rows) == len(passages):  # Unless it was edited just now.
-                shared = 0.02 * shared + np.array(rows) @ query.vector
+                shared = 0.02 * shared + np.array(rows) @ vector
             long[id].passage = passages[int(shared.argmax())]
 
     def _rerank(self, query: Query, found: list[Found], reranker: CrossEncoder) -> None:
