@@ -70,7 +70,7 @@ class Fleet:
         worker.terminate()
         # A worker that has not yet got as far as handling the signal dies of it.
         if worker.wait(300) not in (0, -signal.SIGTERM):
-            raise RuntimeError(f"a worker failed as it drained:\n{self._log.read_text()[-3000:]}")
+            raise RuntimeError(f"a worker failed as it drained:\n{self.log()}")
         self._start()
 
     def restart_broker(self) -> None:
@@ -91,6 +91,9 @@ class Fleet:
                 raise RuntimeError(f"a worker crashed:\n{log[log.index('Traceback') :][:4000]}")
             self._workers.remove(worker)
             self._start()
+
+    def log(self) -> str:
+        return self._log.read_text()[-5_000:]
 
     def close(self) -> None:
         for worker in self._workers:

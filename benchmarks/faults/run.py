@@ -32,7 +32,7 @@ from memrouter_consumer.kafka.tail import Tail
 from memrouter_consumer.settings import Settings
 
 _QUESTIONS_PER_FAULT = 4
-_PATIENCE = 600
+_PATIENCE = 300
 
 
 @dataclass
@@ -91,7 +91,9 @@ def _disturb(
 
     def wait_until(done: Callable[[], bool]) -> None:
         limit = time.monotonic() + _PATIENCE
-        while not done() and time.monotonic() < limit:
+        while not done():
+            if time.monotonic() > limit:
+                raise TimeoutError(f"{len(outputs.applied):,} applied, and no more:\n{fleet.log()}")
             fleet.tend()
             outputs.read()
 

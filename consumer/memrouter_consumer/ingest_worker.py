@@ -26,7 +26,8 @@ class IngestWorker:
         self._store = generation.store
         self.name = self.topic = source.topic
         self.group = settings.ingest_group(self._store.manifest.generation, source.topic)
-        self.batch_size, self.outbox = settings.batch_size, Outbox(settings)
+        self.batch_size, self.linger_ms = settings.batch_size, settings.linger_ms
+        self.outbox = Outbox(settings)
 
     def handle(self, records: Sequence[Record]) -> list[Record]:
         good: list[tuple[Record, list[Event]]] = []

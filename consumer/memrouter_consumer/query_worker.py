@@ -36,7 +36,7 @@ class QueryWorker:
         self._memory, self._wire, self._topics = memory, settings.wire, settings.topics
         self._reply_topics = {t.encode(): t for t in (self._topics.answers, *settings.reply_topics)}
         self.name = self.topic = settings.topics.questions
-        self.group, self.batch_size = settings.query_group, 16
+        self.group, self.batch_size, self.linger_ms = settings.query_group, 16, 0
         self.outbox = Outbox(settings)
 
     def handle(self, records: Sequence[Record]) -> list[Record]:

@@ -35,25 +35,31 @@ class Topic:
     end: dict[int, int]
 
 
-def _ask(about: str, request: Callable[[], T]) -> T:
-    """Tries for a while, since a new topic has no leaders yet and a new group no coordinator."""
-    limit = time.monotonic() + TIMEOUT
-    while True:
-        try:
-            return request()
-        except KafkaException as error:
-            if time.monotonic() >= limit:
-                raise Unavailable(f"Kafka cannot tell of {about}: {error.args[0].name()}") from None
-            time.sleep(0.1)
-
-
 class Cluster:
     def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._connect()
+
+    def _connect(self) -> None:
         # A topic made by a mere question about it would lack our retention settings.
-        self._admin = make_admin(settings, log_level=0, **{"allow.auto.create.topics": False})
+        self._admin = make_admin(self._settings, log_level=0, **{"allow.auto.create.topics": False})
+
+    def _ask(self, about: str, request: Callable[[], T]) -> T:
+        """Tries for a while: a new topic has no leaders yet, and a new group no coordinator."""
+        limit = time.monotonic() + TIMEOUT
+        while True:
+            try:
+                return request()
+            except KafkaException as error:
+                if time.monotonic() >= limit:
+                    # After a broker's restart, an admin client can miss its coordinator for good.
+                    self._connect()
+                    cause = error.args[0].name()
+                    raise Unavailable(f"Kafka cannot tell of {about}: {cause}") from None
+                time.sleep(0.1)
 
     def topic(self, name: str) -> Topic:
-        return _ask(name, lambda: self._topic(name))
+        return self._ask(name, lambda: self._topic(name))
 
     def _topic(self, name: str) -> Topic:
         metadata = self._admin.list_topics(name, TIMEOUT)
@@ -70,7 +76,7 @@ class Cluster:
 
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[int, int]:
         spec = OffsetSpec.for_timestamp(max(0, int(1000 * moment.timestamp())))
-        found = _ask(topic.name, lambda: self._offsets(topic.name, topic.end, spec))
+        found = self._ask(topic.name, lambda: self._offsets(topic.name, topic.end, spec))
         return {number: at if at >= 0 else topic.end[number] for number, at in found.items()}
 
     def _offsets(self, name: str, partitions: Iterable[int], spec: Any) -> dict[int, int]:
@@ -94,7 +100,7 @@ class Cluster:
 
     def _group_offsets(self, call: Any, group: str, partitions: list[TopicPartition]) -> Any:
         request = [ConsumerGroupTopicPartitions(group, partitions)]
-        reply = _ask(group, lambda: call(request, request_timeout=TIMEOUT)[group].result())
+        reply = self._ask(group, lambda: call(request, request_timeout=TIMEOUT)[group].result())
         return reply.topic_partitions
 
     def members(self, group: str) -> list[Any]:
@@ -105,4 +111,4 @@ class Cluster:
             unknown = KafkaError.GROUP_ID_NOT_FOUND, KafkaError._UNSUPPORTED_FEATURE
             return [] if error and error.args[0].code() in unknown else future.result().members
 
-        return _ask(group, describe)
+        return self._ask(group, describe)

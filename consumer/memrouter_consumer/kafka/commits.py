@@ -1,6 +1,6 @@
 """Where a consumer starts on its partitions, and what it commits."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import structlog
@@ -25,6 +25,8 @@ class Handler(Protocol):
     # What logs and metrics call it.
     name: str
     batch_size: int
+    # How long a batch that is not full waits for more.
+    linger_ms: int
     outbox: Outbox
 
     def handle(self, records: Sequence[Record]) -> list[Record]:
@@ -56,12 +58,13 @@ class Commits:
         self.outdated |= topic.id != self._topic_id
         return topic
 
-    def place(self, partitions: Iterable[TopicPartition]) -> None:
+    def place(self, partitions: list[TopicPartition]) -> None:
         """Sets the offsets of newly assigned partitions."""
         topic = self._topic()
         if any(each.partition not in topic.end for each in partitions):
             raise Unavailable(f"the partitions of {topic.name} are changing")
-        committed = self._cluster.committed(self._handler.group, topic)
+        found = self._consumer.committed(partitions, TIMEOUT)
+        committed = {each.partition: each.offset for each in found if each.offset >= 0}
         starts = self._handler.starts(topic, committed)
         for each in partitions:
             number = each.partition

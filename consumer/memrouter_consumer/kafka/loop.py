@@ -166,7 +166,7 @@ class Loop:
         now = time.monotonic()
         if self._running or now < self._backoff.until or self._handler.outbox.congested():
             return False
-        lingered = now - self._batch_at >= self._settings.linger_ms / 1000
+        lingered = now - self._batch_at >= self._handler.linger_ms / 1000
         return bool(
             len(self._queued) >= self._handler.batch_size
             or (self._queued and lingered)
@@ -229,7 +229,7 @@ class Loop:
                 self._commits.place(partitions)
                 self._backoff.delay = 0
                 break
-            except Unavailable as error:
+            except (Unavailable, KafkaException) as error:
                 self._polled_at = time.monotonic()
                 if self._stop.wait(self._backoff.failed(error)):
                     # The ledger lacks these partitions, so none of their records is taken.
