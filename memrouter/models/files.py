@@ -80,6 +80,8 @@ def converted(name: str) -> Path:
     source = fetch(name)
     stamps = sorted((file.name, file.stat().st_mtime) for file in source.glob("*.safetensors"))
     target = _cached("int8", f"{source}{stamps}")
+    if target.exists():  # Without the lock, so that a filled cache may be read-only.
+        return target
     with FileLock(target.with_suffix(".lock")):
         if not target.exists():
             log.info("converting model to int8, once", model=name)

@@ -36,12 +36,14 @@ def _visible(question: Question, prefix: str) -> Condition:
     return AnyOf(parts) if len(parts) > 1 else parts[0]
 
 
-def tenant_memories(question: Question) -> AllOf:
-    return within(["memory"], tenant=question.tenant)
+def corpus(question: Question) -> AllOf:
+    """Where BM25 takes its statistics from. The whole tenant would cost more the larger it grew."""
+    memories = within(["memory"], tenant=question.tenant)
+    return AllOf([In("conversation_id", question.conversation_ids), *memories.conditions])
 
 
 def searchable_memories(question: Question) -> AllOf:
-    conditions = [*tenant_memories(question).conditions, _visible(question, "")]
+    conditions = [*within(["memory"], tenant=question.tenant).conditions, _visible(question, "")]
     for key, values in (
         ("speaker", question.speakers),
         ("speaker_id", question.speaker_ids),

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import cached_property
 
 from memrouter.messages import Question
-from memrouter.retrieval.access import searchable_contexts, searchable_memories, tenant_memories
+from memrouter.retrieval.access import corpus, searchable_contexts, searchable_memories
 from memrouter.retrieval.calendar import Mention, Span
 from memrouter.retrieval.dates import find_dates
 from memrouter.retrieval.people import (
@@ -133,6 +133,6 @@ class Searches:
             where = self._where if using == WORDS else searchable_contexts(question)
             limit = _WORD_HITS if using == WORDS else _EXTRA_HITS
             vector = Sparse(sorted(terms), [1.0] * len(terms))
-            hits = self._search(using, vector, where, limit, _FIELDS, tenant_memories(question))
+            hits = self._search(using, vector, where, limit, _FIELDS, corpus(question))
             self._made[using, terms] = hits
         return self._made.get((using, terms), [])

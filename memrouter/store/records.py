@@ -34,6 +34,7 @@ def point_id(*parts: str | int | None) -> str:
     return str(uuid5(_NAMESPACE, json.dumps(parts)))
 
 
+@lru_cache(maxsize=16_384)
 def turn_point_id(tenant: str, conversation_id: str, turn_id: str) -> str:
     return point_id("turn", tenant, conversation_id, turn_id)
 
@@ -71,6 +72,9 @@ class TurnRecord(BaseModel):
     # As JSON text: Qdrant would round large integers and reorder keys.
     metadata: str | None = None
     context: Context | None = None
+
+    # Assignments are not validated anyway, and pydantic's own bookkeeping slows ingest.
+    __setattr__ = object.__setattr__
 
     @property
     def id(self) -> str:

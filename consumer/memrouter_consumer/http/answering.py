@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from memrouter.errors import Unavailable
 from memrouter.memory import Memory
 from memrouter.messages import Answer, Question
+from memrouter_consumer import metrics
 from memrouter_consumer.client import AsyncClient
 
 # The first answer also loads the reader.
@@ -35,9 +36,11 @@ class Answering:
                 ):
                     await asyncio.sleep(0.025)
                 work = self._threads[question.mode].submit(memory.answer, [question], wait=False)
-                return (await asyncio.wrap_future(work))[0]
+                [answer] = await asyncio.wrap_future(work)
         except TimeoutError:
             raise Unavailable(f"no answer within {_SECONDS} s") from None
+        metrics.answers.labels(answer.status).inc()
+        return answer
 
     def close(self) -> None:
         """Returns once nothing reads the memory any more."""
