@@ -105,10 +105,10 @@ class Service:
         self._ingest, self._ingesting = Crew(workers, self._settings), wanted
 
     def _start_answering(self, cluster: Cluster) -> None:
+        if is_behind_its_group(self.memory.store, self._settings, cluster):
+            log.warning("the store was restored; questions wait until ingest has caught up")
+            return
         if "query" in self._roles:
-            if is_behind_its_group(self.memory.store, self._settings, cluster):
-                log.warning("the store was restored; questions wait until ingest has caught up")
-                return
             self._query = Crew([QueryWorker(self.memory, self._settings)], self._settings)
         generation = self.memory.store.manifest.generation
         device = self.memory.models.runtime.device

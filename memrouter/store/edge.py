@@ -74,6 +74,7 @@ class EdgeBackend:
     def __init__(self, folder: Path, size: int) -> None:
         self._folder, self._size, self._lock = folder, size, threading.RLock()
         self._copy, self._replaced = folder.with_suffix(".copy"), folder.with_suffix(".replaced")
+        self._unflushed = True
         try:
             self._load()
         except Exception as error:
@@ -106,6 +107,7 @@ class EdgeBackend:
             for p in points
         ]
         with self._engine() as shard:
+            self._unflushed = True
             shard.update(edge.UpdateOperation.upsert_points(rows, _filter(only_if)))
 
     def retrieve(
@@ -152,8 +154,11 @@ class EdgeBackend:
             return [Hit(str(hit.id), hit.score, hit.payload or {}) for hit in shard.query(request)]
 
     def flush(self) -> None:
-        with self._engine() as shard:
-            shard.flush()
+        # Tested first, so that a commit does not wait for another generation's purge.
+        if self._unflushed:
+            with self._engine() as shard:
+                shard.flush()
+                self._unflushed = False
 
     def _tombstones(self) -> str:
         return str(self.count(In("kind", ["erased"])))
@@ -167,6 +172,7 @@ class EdgeBackend:
             note = self._folder / _PURGED
             if self._tombstones() == (note.read_text() if note.exists() else "0"):
                 return
+            self.flush()
             shutil.rmtree(self._copy, ignore_errors=True)
             with closing(create_shard(self._copy, self._size)) as copy:
                 _copy(shard, copy)

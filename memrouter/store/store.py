@@ -70,8 +70,8 @@ class Store:
 
     @property
     def contended(self) -> bool:
-        """Whether another process, or a rebuild, may be writing the same points."""
-        return self.catalog.shared or self.catalog.pointer().standby is not None
+        """Whether another writer may be at work. A standby has two: replay, and erasures."""
+        return self.catalog.shared or self.catalog.pointer().current != self.manifest
 
     def others(self) -> list["Store"]:
         """The other generations that are kept."""

@@ -34,6 +34,7 @@ def ask(
     mode: Annotated[str | None, Option(help="answer, or recall for memories only.")] = None,
     limit: Annotated[int | None, Option(help="Memories to return.", show_default="60")] = None,
     asker: Annotated[str | None, Option(help='Who "I" is.')] = None,
+    standby: Annotated[bool, Option("--standby", help="Ask the generation not in use.")] = False,
     as_json: options.AsJson = False,
     store: options.Store = None,
     bootstrap_servers: options.Brokers = None,
@@ -57,7 +58,7 @@ def ask(
         reader_url=reader_url,
     )
     flags = {"conversation_ids": conversation, "tenant": tenant, "mode": mode}
-    flags |= {"limit": limit, "asker": asker}  # type: ignore[dict-item]
+    flags |= {"limit": limit, "asker": asker, "standby": standby or None}  # type: ignore[dict-item]
     given = {key: value for key, value in flags.items() if value is not None}
 
     def parse(fields: JsonObject) -> Question:

@@ -45,6 +45,7 @@ class QuestionFields(TypedDict, total=False):
     visible: Mapping[str, Period] | None
     after: Turn | TurnRef | None
     deadline: Moment | None
+    standby: bool
 
 
 class ChangeFields(TypedDict, total=False):

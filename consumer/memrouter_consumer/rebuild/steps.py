@@ -50,6 +50,8 @@ class Rebuild:
             standby = self._catalog.pointer().standby
             self._catalog.drop_standby()
             return {"dropped": standby and standby.manifest.generation}
+        if action == "join" and not self._catalog.shared:
+            raise SetupError("--join needs a Qdrant server; one process holds an embedded store")
         if self._sources:
             ensure_topics(self._settings)
         elif self._order.log and self._old.has_read_a_log():
