@@ -16,7 +16,7 @@ from memrouter.memory import Memory
 from memrouter.profiles import EncoderSpec
 from memrouter.settings import MemorySettings
 from memrouter.store import bm25, inspection
-from memrouter.store.backend import DENSE, FORMAT_VERSION, WORDS, Manifest
+from memrouter.store.backend import DENSE, FORMAT_VERSION, WORDS, Manifest, Point
 from memrouter.store.catalog import Standby
 from memrouter.store.edge_catalog import EdgeCatalog
 from memrouter.store.filters import AllOf, Between
@@ -251,3 +251,10 @@ def test_a_standby_is_added_switched_to_and_dropped(store):
     assert [m.text for s in (store, Store(catalog)) for m in inspection.export(s)] == ["old", "new"]
     catalog.drop_standby()
     assert catalog.pointer() == (second, None)
+
+
+def test_a_batch_larger_than_the_servers_request_limit_is_stored(qdrant_url):
+    settings = MemorySettings(store=qdrant_url, collection=f"test-{uuid4().hex}")
+    with closing(open_store(settings, tiny)) as store:
+        store.put([Point(str(uuid4()), {"version": 1, "pad": "x" * 10**6}) for _ in range(34)])
+        assert store.backend.count(Between("version", 1)) == 34

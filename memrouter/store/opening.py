@@ -26,6 +26,8 @@ def open_store(settings: MemorySettings, create: Callable[[], Manifest] | None =
         settings.store,
         api_key=key.get_secret_value() if key else None,
         timeout=30,
+        # We send only vectors. This skips a search for text to embed, half of a write's time.
+        cloud_inference=True,
         check_compatibility=False,  # The catalog checks for the version that it needs.
     )
     return Store(ServerCatalog(client, settings, create))
