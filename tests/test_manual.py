@@ -1,20 +1,18 @@
 """Runs the examples of the README and of the pages on operations and messages."""
 
 import json
-import re
 import shlex
 
 import jsonschema
 import pytest
 
 from memrouter_consumer.schemas import generate
-from tests.support.chat import ROOT
+from tests.support.api import examples
 from tests.support.programs import rows_of, run
 
 
 def blocks(page, language):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.S)).splitlines()
+    return "".join(examples(page, language)).splitlines()
 
 
 def commands(page):
@@ -24,9 +22,9 @@ def commands(page):
 
 @pytest.mark.kafka
 def test_the_commands_of_the_readme_and_of_operations_work(bench, tmp_path):
-    (tmp_path / "chat.jsonl").write_text(blocks("README.md", "json")[0])
+    (tmp_path / "chat.jsonl").write_text(blocks("../README.md", "json")[0])
     fields, outputs = {}, []
-    for arguments in commands("README.md") + commands("docs/operations.md"):
+    for arguments in commands("../README.md") + commands("operations.md"):
         if arguments[0] == "serve":
             fields = bench.fields
             server = bench.serve()
@@ -49,7 +47,7 @@ def test_the_commands_of_the_readme_and_of_operations_work(bench, tmp_path):
 
 def test_each_example_message_fits_a_schema():
     schemas = [json.loads(text) for name, text in generate().items() if "schema" in name]
-    examples = blocks("docs/messages.md", "json")
+    examples = blocks("messages.md", "json")
     assert len(examples) > 5
     for example in map(json.loads, examples):
         assert any(jsonschema.Draft202012Validator(each).is_valid(example) for each in schemas)
@@ -58,6 +56,6 @@ def test_each_example_message_fits_a_schema():
 def test_downloaded_models_need_no_network(tmp_path, monkeypatch):
     assert json.loads(run("download", "--profile", "fast").stdout)["profile"] == "fast"
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    (tmp_path / "chat.jsonl").write_text(blocks("README.md", "json")[0])
+    (tmp_path / "chat.jsonl").write_text(blocks("../README.md", "json")[0])
     assert run("ingest", "chat.jsonl", "--profile", "fast", cwd=tmp_path).returncode == 0
     assert run("ask", "What did Ana adopt?", "-c", "c1", cwd=tmp_path).stdout.count("dog") == 2

@@ -78,7 +78,7 @@ def test_the_same_settings_give_the_same_memory_and_encode_nothing(anywhere, mon
     result = rebuild(anywhere)
     assert (result["replayed"], result["carried_over"]) == (173, 0)
     assert exported(anywhere) == before
-    assert set(encoded) == {"This sentence checks that the models work."}
+    assert encoded == []
     assert anywhere.ingest_lag(result["generation"]) == 0
     assert len(anywhere.seen(anywhere.topics.decisions)) == decided
 

@@ -10,6 +10,7 @@ from memrouter.models.encoders import CrossEncoder
 from memrouter.models.runtime import Runtime
 from memrouter.profiles import PROFILES, EncoderSpec
 from memrouter.routing.cases import Case, Judge
+from memrouter.routing.deferred import DeferredRouter
 from memrouter.settings import MemorySettings
 from memrouter.store.backend import Manifest
 
@@ -77,10 +78,7 @@ class Lineup:
                 f"the {self.profile_name} profile ships no router; make one with "
                 f"memrouter train --profile {self.profile_name}, and pass it as --router"
             )
-        # Imported here, so that a process that only answers never loads torch.
-        from memrouter.routing.router import Router
-
-        return Router(name, self.runtime)
+        return DeferredRouter(name, self.runtime)
 
     @property
     def chosen_threshold(self) -> float | None:

@@ -64,7 +64,6 @@ class Rebuild:
         manifest = self._standby.manifest
         settings = following(self._settings, manifest)
         self._new = new = Generation(settings, Store(self._catalog, manifest), replaces=self._old)
-        new.models.prepare_to_write()
         carried = 0
         if action != "join":
             self._copy_erasures()
@@ -114,9 +113,9 @@ class Rebuild:
 
         wanted = next_manifest(self._settings, self._old.manifest)
         if under_way is None:
-            # Before anything is dropped, so that a bad option costs nothing.
-            models = Lineup(following(self._settings, wanted), wanted)
-            models.prepare_to_write()
+            if self._order.models.keys() - {"threshold"}:
+                # Before anything is dropped, so that a bad option costs nothing.
+                Lineup(following(self._settings, wanted), wanted).prepare_to_write()
             if standby:
                 self._catalog.drop_standby()
             self._catalog.add_standby(wanted)
