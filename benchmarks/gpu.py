@@ -3,7 +3,6 @@
 python -m benchmarks.gpu --out FOLDER
 """
 
-import gc
 import json
 import os
 import time
@@ -30,6 +29,7 @@ from memrouter.routing.cases import Case
 from memrouter.training.labels import as_cases
 from memrouter_consumer.client import Client
 from memrouter_consumer.demo.broker import in_process_broker
+from memrouter_consumer.heap import freeze_heap
 from memrouter_consumer.kafka.tail import Tail
 from memrouter_consumer.logs import configure_logs
 from memrouter_consumer.service import running
@@ -67,7 +67,7 @@ class Workload:
     def _take(self, count: int) -> list[Any]:
         items = list(islice(self._items, count))
         # The collector should not be timed walking through the benchmark's own input.
-        gc.freeze()
+        freeze_heap()
         return items
 
     def _times(self, batch: int, count: int) -> list[float]:

@@ -10,6 +10,7 @@ from typing import Annotated
 from typer import Option
 
 from memrouter_consumer.cli import options
+from memrouter_consumer.heap import freeze_heap
 
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -74,6 +75,7 @@ def serve(
             stack.enter_context(
                 serving(listener, settings, service.memory, stop, Role.query in roles)
             )
+        freeze_heap()
         # Polled, since a handler that sets an Event can deadlock a thread waiting on it.
         while not stop.is_set():
             time.sleep(0.1)

@@ -15,6 +15,7 @@ from memrouter.progress import batched
 from memrouter_consumer.cli import importing, options
 from memrouter_consumer.cli.dry_run import dry_run
 from memrouter_consumer.cli.terminal import Reading, show_unknown_language
+from memrouter_consumer.heap import freeze_heap
 
 Files = Annotated[list[Path], Argument(exists=True, allow_dash=True, help=importing.FORMATS)]
 
@@ -73,6 +74,7 @@ def ingest(
         # A file that cannot be read is refused without the wait for the models.
         if first := list(islice(events, 1)):
             memory.prepare_to_write()
+            freeze_heap()
         started = time.monotonic()
         for batch in batched(chain(first, events), settings.batch_size, _weight):
             for outcome in memory.apply(batch):
