@@ -188,7 +188,7 @@ def test_it_ends_on_empty_and_transactional_partitions(bench):
 
 def test_forgotten_text_leaves_the_folder_with_a_rebuild(bench, tmp_path):
     other = turn(3, "My safe code is quillon.", conversation_id="d")
-    ingest(bench, SECRET, turn(2, "I keep bees."), other, threshold=0)
+    ingest(bench, SECRET, turn(2, "I keep bees."), other, turn(4, "I sail."), threshold=0)
     rows = rows_of(run("export", "--all-text", "--speaker", "Zed", **bench.fields))
     assert sorted(each["held_in"] for each in rows) == ["context", "memory", "window"]
     assert "fed by Kafka" in run("forget", "--speaker", "Zed", store=tmp_path / "store").stderr
@@ -198,6 +198,8 @@ def test_forgotten_text_leaves_the_folder_with_a_rebuild(bench, tmp_path):
         assert (receipt["scope"], receipt["changed"]) == ("speaker", 1)
     # No worker is there to apply these.
     assert run("forget", "-c", "d", "--turn", "3", **bench.fields).returncode == 0
+    at_once = run("forget", "-c", "c", "--turn", "4", "--store", tmp_path / "store", **bench.fields)
+    assert json.loads(at_once.stdout)["changed"] == 1
     bench.send(SECRET)
     assert files_with(tmp_path / "store", "zanzibar")
 

@@ -67,31 +67,33 @@ def forget(
 
     through_log = bool(settings.bootstrap_servers) and not no_log
     with ExitStack() as stack:
-        direct = _unfed_store(settings, stack, no_log) if store or not through_log else None
-        if not direct and not through_log:
-            raise SetupError(
-                "this store is fed by Kafka, and a replay would bring the turns back; give "
-                "--bootstrap-servers, or --no-log to erase in the store alone"
-            )
-        if through_log:
+        direct = None
+        if not through_log:
+            direct = stack.enter_context(closing(open_store(settings)))
+            if direct.has_read_a_log() and not no_log:
+                raise SetupError(
+                    "this store is fed by Kafka, and a replay would bring the turns back; give "
+                    "--bootstrap-servers, or --no-log to erase in the store alone"
+                )
+        else:
             from memrouter_consumer.client import Client
 
+            client = stack.enter_context(Client(settings))
+            direct = _unattended(settings, stack) if store else None
             if wait and not direct:
-                print(Client(settings).change(event, timeout).to_json())
+                print(client.change(event, timeout).to_json())
                 return
-            Client(settings).send([event])
+            client.send(event)
         if direct:
             print(event.receipt(erase_everywhere(direct, event)).to_json())
         else:
             print(json.dumps({"published": 1, "event_id": event.event_id}))
 
 
-def _unfed_store(settings: Settings, stack: ExitStack, even_if_fed: bool) -> Store | None:
-    """The store, unless it reads a log: then a worker is there, or will be, to erase in it."""
+def _unattended(settings: Settings, stack: ExitStack) -> Store | None:
+    """The store, if no worker can be there to erase in it."""
     try:
         store = stack.enter_context(closing(open_store(settings)))
     except StoreInUse:
-        if even_if_fed or not settings.bootstrap_servers:
-            raise
         return None
-    return store if even_if_fed or not store.has_read_a_log() else None
+    return None if store.catalog.shared and store.has_read_a_log() else store
