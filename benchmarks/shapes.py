@@ -26,7 +26,9 @@ def _rate(workload: Workload, turns: Iterable[Turn]) -> float:
 
 
 def _long_turns(workload: Workload) -> Iterator[Turn]:
-    words = (word for turn in workload.traffic(repeat("c")) for word in turn.text.split())
+    # Numbered, so that no sentence comes twice.
+    turns = enumerate(workload.traffic(repeat("c")))
+    words = (word for number, turn in turns for word in f"{number} {turn.text}".split())
     for turn in workload.traffic(repeat("c")):
         yield turn.model_copy(update={"text": " ".join(islice(words, _LONG_WORDS))})
 

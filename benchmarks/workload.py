@@ -15,8 +15,7 @@ from memrouter.wire import Wire
 _TRAINING = Path(__file__).parents[1] / "training"
 _CORPUS = [_TRAINING / "corpus" / f"{name}.jsonl" for name in ("work", "friends")]
 _START, _PAUSE = datetime(2023, 1, 1, tzinfo=UTC), timedelta(minutes=10)
-# Far more than a batch holds, and about the vocabulary of a million real turns.
-_TAGS = 100_003
+_BLANKS = 13
 
 
 @dataclass
@@ -69,7 +68,8 @@ class Workload:
     def traffic(self, conversation_ids: Iterable[str]) -> Iterator[Turn]:
         """One turn for each id. A conversation reads on in the chat from a place of its own.
 
-        Each text ends in a number, since the models encode a repeated text only once a batch.
+        Texts end in varying blanks, since the models encode a repeated text only once a batch.
+        A number would do that too, but the router would then keep far more of them.
         """
         said: Counter[str] = Counter()
         starts: dict[str, int] = {}
@@ -84,7 +84,7 @@ class Workload:
                     "conversation_id": id,
                     "turn_id": str(place),
                     "reply_to": None,
-                    "text": f"{turn.text} {serial % _TAGS}",
+                    "text": turn.text + " " * (serial % _BLANKS),
                     "timestamp": _START + place * _PAUSE,
                 }
             )

@@ -80,8 +80,9 @@ class Attachment(Message):
 
 def searchable(text: str, attachments: list[Attachment] | None) -> str:
     """A turn as the models read it: its text, then what it shared."""
-    shared = [f"[{each.kind}: {each.description}]" for each in attachments or []]
-    return " ".join([text, *shared])
+    if not attachments:
+        return text
+    return " ".join([text, *(f"[{each.kind}: {each.description}]" for each in attachments)])
 
 
 def _check_text(text: str) -> None:
@@ -111,7 +112,8 @@ class Turn(Message):
         if "text" not in self.model_fields_set and not self.attachments:
             raise ValueError("text: Field required")
         _check_text(searchable(self.text, self.attachments))
-        if len(json.dumps(self.metadata, ensure_ascii=False).encode()) > MAX_METADATA_BYTES:
+        metadata = json.dumps(self.metadata, ensure_ascii=False) if self.metadata else ""
+        if len(metadata.encode()) > MAX_METADATA_BYTES:
             raise ValueError(f"metadata: must not exceed {MAX_METADATA_BYTES:,} bytes")
         if not self.turn_id:
             if "timestamp" not in self.model_fields_set:

@@ -40,4 +40,4 @@ def _parse(value: object, zone: tzinfo, end_of_day: bool) -> datetime:
 
 def micros(moment: datetime) -> int:
     """Microseconds since 1970: exact in the doubles that Qdrant's ranges use."""
-    return (moment - _EPOCH) // timedelta(microseconds=1)
+    return (moment - _EPOCH) // timedelta.resolution

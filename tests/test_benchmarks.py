@@ -31,11 +31,11 @@ def test_a_target_is_judged_in_the_direction_of_its_unit(row, verdict):
     assert row.verdict() == verdict
 
 
-def test_traffic_longer_than_the_chat_repeats_no_text_and_no_id():
-    workload = Workload.read(None, None, scale=0, memories=0)
+def test_traffic_longer_than_the_chat_repeats_no_id_and_few_texts_within_a_batch():
+    workload = Workload.read(None, None, scale=1, memories=0)
     turns = list(islice(workload.traffic(ordinary()), 10_000))
-    assert len(workload.chat) == 100
-    assert len({turn.text for turn in turns}) == 10_000
+    assert len(workload.chat) < 10_000
+    assert min(len({turn.text for turn in turns[n : n + 500]}) for n in range(0, 10_000, 500)) > 480
     assert len({(turn.conversation_id, turn.turn_id) for turn in turns}) == 10_000
     assert set(Counter(turn.conversation_id for turn in turns).values()) == {100}
 

@@ -70,7 +70,7 @@ class Settings(MemorySettings, SourceSettings, HttpSettings):
     partitions: PositiveInt = 6
     replication_factor: PositiveInt | None = None
 
-    batch_size: Annotated[int, Field(ge=1, le=10_000)] = 256
+    batch_size: Annotated[int, Field(ge=1, le=10_000)] = 512
     linger_ms: NonNegativeInt = 20
     commit_seconds: PositiveFloat = 5
 

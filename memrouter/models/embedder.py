@@ -1,6 +1,7 @@
 """The retrieval encoder: passages and questions into one space."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from memrouter.models import static
 from memrouter.models.encoders import SentenceEncoder
@@ -15,10 +16,14 @@ def vector_size(spec: EncoderSpec) -> int:
 
 class Embedder:
     def __init__(self, spec: EncoderSpec, runtime: Runtime) -> None:
-        self._spec = spec
-        self._encoder = (
-            static.WordAverager(E5) if spec == STATIC_E5 else SentenceEncoder(spec.model, runtime)
-        )
+        self._spec, self._runtime = spec, runtime
+
+    @cached_property
+    def _encoder(self) -> static.WordAverager | SentenceEncoder:
+        """Loaded on first use, which a rebuild that reuses every vector never comes to."""
+        if self._spec == STATIC_E5:
+            return static.WordAverager(E5)
+        return SentenceEncoder(self._spec.model, self._runtime)
 
     def _encode(self, prefix: str, texts: Sequence[str]) -> list[list[float]]:
         vectors: list[list[float]] = self._encoder.encode([prefix + t for t in texts]).tolist()

@@ -6,6 +6,7 @@ from functools import cached_property
 from memrouter.models.runtime import Runtime
 from memrouter.routing.bundle import locate, read_bundle
 from memrouter.routing.cases import Case, Judge, Verdict
+from memrouter.routing.languages import load_identifier
 
 
 class DeferredRouter:
@@ -17,6 +18,7 @@ class DeferredRouter:
 
     @cached_property
     def _router(self) -> Judge:
+        load_identifier()
         # Imported here, so that a process that judges nothing never loads torch.
         from memrouter.routing.router import Router
 

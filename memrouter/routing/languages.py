@@ -1,6 +1,7 @@
 """Tells whether a router can judge a text at all."""
 
 import re
+import threading
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -14,10 +15,18 @@ _WORD = re.compile(r"https?://\S+|[@#]\w+|([^\W\d_]+)")
 _STRETCHED = re.compile(r"(..?)\1+")
 # An unfamiliar ASCII word shorter than this is slang or a name more often than a language.
 _TELLING_LETTERS = 8
+# So that its model is loaded once.
+_identifying = threading.Lock()
 
 
 def identify(text: str) -> str:
-    return str(py3langid.classify(text)[0])
+    with _identifying:
+        return str(py3langid.classify(text)[0])
+
+
+def load_identifier() -> None:
+    """In the background. It takes a second, which the first foreign turn should not wait for."""
+    threading.Thread(target=identify, args=[""], name="identifier").start()
 
 
 def _words(text: str) -> list[str]:

@@ -48,6 +48,10 @@ class Point:
     payload: Payload
     vectors: dict[str, Dense | Sparse] = field(default_factory=dict)
 
+    @property
+    def dense(self) -> Dense | None:
+        return rows if isinstance(rows := self.vectors.get(DENSE), list) else None
+
     @classmethod
     def of(cls, record: Any) -> "Point":
         """From a record of either client library."""

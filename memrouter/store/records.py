@@ -41,7 +41,9 @@ def turn_point_id(tenant: str, conversation_id: str, turn_id: str) -> str:
 
 def written(said: "Context | TurnRecord") -> int:
     """When the present text came to be: nobody may read it as of an earlier time."""
-    return max((micros(moment) for moment in (said.timestamp, said.edited_at) if moment), default=0)
+    if said.timestamp and said.edited_at:
+        return micros(max(said.timestamp, said.edited_at))
+    return micros(moment) if (moment := said.timestamp or said.edited_at) else 0
 
 
 class TurnRecord(BaseModel):
@@ -96,6 +98,9 @@ class TurnRecord(BaseModel):
 
     def payload(self) -> Payload:
         payload = self.model_dump(mode="json", exclude_none=True)
+        if self.reason == "router":
+            # The default. Each string costs the engine several microseconds to take in.
+            del payload["reason"]
         if moment := self.timestamp or self.edited_at:
             payload |= {"time": micros(moment), "written": written(self)}
         if self.context:

@@ -1,6 +1,7 @@
 """Records in and out of a backend."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
@@ -35,12 +36,14 @@ def within(kinds: Sequence[str], **fields: str | None) -> AllOf:
 def as_points(records: Iterable[TurnRecord]) -> list[Point]:
     """Complete but for the dense vectors."""
     points = []
+    # A context is mostly the text of the turn before.
+    words_of = cache(bm25.document_vector)
     for record in records:
         point = Point(record.id, record.payload())
         if record.kind == "memory":
-            point.vectors[WORDS] = bm25.document_vector(record.full_text)
+            point.vectors[WORDS] = words_of(record.full_text)
             if record.context:
-                point.vectors[CONTEXT_WORDS] = bm25.document_vector(record.context.text)
+                point.vectors[CONTEXT_WORDS] = words_of(record.context.text)
         points.append(point)
     return points
 
@@ -100,16 +103,8 @@ class Store:
         """`dense` holds the passage vectors of each memory, by id."""
         self.put(with_dense(as_points(records), dense))
 
-    def dense_vectors(
-        self, ids: Sequence[str], versions: Mapping[str, int] | None = None
-    ) -> dict[str, Dense]:
-        """With `versions`, only those of points that still have that version."""
-        return {
-            point.id: rows
-            for point in self.get(ids, vectors=True, fields=["version"] if versions else ())
-            if isinstance(rows := point.vectors.get(DENSE), list)
-            and (not versions or versions[point.id] == point.payload["version"])
-        }
+    def dense_vectors(self, ids: Sequence[str]) -> dict[str, Dense]:
+        return {p.id: p.dense for p in self.get(ids, vectors=True, fields=()) if p.dense}
 
     def conversations(self, keys: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Conversation]:
         """By tenant and conversation id; empty ones where nothing is stored."""

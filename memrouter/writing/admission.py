@@ -13,7 +13,7 @@ from memrouter.store.records import Conversation, TurnRecord, turn_point_id
 from memrouter.store.store import Store
 from memrouter.writing.erasure import among, mend
 from memrouter.writing.indexer import index
-from memrouter.writing.precedent import Precedent
+from memrouter.writing.precedent import Earlier, Precedent, reusable
 
 _COPIED = ("tenant", "conversation_id", "turn_id", "speaker", "speaker_id", "timestamp", "role")
 
@@ -80,10 +80,9 @@ class Admission:
         for key, state in states.items():
             state.window = [None if markers.cover(*key, said) else said for said in state.window]
 
-        earlier = self.precedent.turns(arrivals) if self.precedent else {}
+        earlier = self.precedent.turns(each.id for each in arrivals) if self.precedent else {}
         fresh = self._decide(arrivals, records, states, markers, earlier)
-        reused = self.precedent.vectors(fresh, earlier) if self.precedent else {}
-        index(self.store, self.embedder, fresh, reused)
+        index(self.store, self.embedder, fresh, reusable(fresh, earlier))
         # After the points: a crash in between leaves turns that redelivery picks up again.
         self.store.put_conversations(
             s for k, s in states.items() if s.next_seq > loaded[k].next_seq
@@ -105,7 +104,7 @@ class Admission:
         records: dict[str, TurnRecord],
         states: Mapping[tuple[str, str], Conversation],
         markers: Markers,
-        earlier: Mapping[str, TurnRecord],
+        earlier: Mapping[str, Earlier],
     ) -> list[TurnRecord]:
         """The records to write, which are also added to `records`."""
         fresh, judged, cases = [], [], []
@@ -121,9 +120,9 @@ class Admission:
             if markers.cover(*key, record):
                 record = record.tombstone()
             else:
-                _take_over(record, known, before)
+                _take_over(record, known, before.record if before else None)
                 case = take_turn(state, record, self.router.window_size)
-                record.context = record.context or (before.context if before else None)
+                record.context = record.context or (before.record.context if before else None)
                 if not (
                     self.precedent
                     and before

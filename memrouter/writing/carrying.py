@@ -6,11 +6,11 @@ from datetime import datetime
 from memrouter.models.embedder import Embedder
 from memrouter.progress import batched
 from memrouter.store.backend import Payload
-from memrouter.store.records import Conversation, TurnRecord
+from memrouter.store.records import Conversation
 from memrouter.store.store import TURN_KINDS, Store, within
 from memrouter.writing.erasure import mend
 from memrouter.writing.indexer import index
-from memrouter.writing.precedent import Precedent
+from memrouter.writing.precedent import Precedent, reusable
 from memrouter.writing.quotes import replace_quotes
 
 _COMPARED = ("kind", "edited_at", "next_seq", "version")
@@ -61,14 +61,14 @@ def carry_over(
 
 def _copy(precedent: Precedent, target: Store, embedder: Embedder, ids: list[str]) -> int:
     held = {point.id: point.payload for point in target.get(ids, fields=["version"])}
-    payloads = [point.payload for point in precedent.store.get(ids)]
-    states = [Conversation.model_validate(p) for p in payloads if p["kind"] == "conversation"]
-    originals = [TurnRecord.model_validate(p) for p in payloads if p["kind"] in TURN_KINDS]
+    points = precedent.store.get(ids)
+    states = [Conversation.model_validate(p.payload) for p in points if "next_seq" in p.payload]
+    earlier = precedent.turns(point.id for point in points if point.payload["kind"] in TURN_KINDS)
     records = [
-        record.revised(version=held.get(record.id, {}).get("version", 0) + 1)
-        for record in originals
+        each.record.revised(version=held.get(id, {}).get("version", 0) + 1)
+        for id, each in earlier.items()
     ]
-    index(target, embedder, records, precedent.vectors(records, {r.id: r for r in originals}))
+    index(target, embedder, records, reusable(records, earlier))
     target.put_conversations(states)
     for record in records:
         if record.id in held and record.kind == "memory":
