@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any, TypeVar
 
 from confluent_kafka import (
@@ -14,7 +15,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from memrouter.errors import Unavailable
 from memrouter_consumer.kafka.clients import TIMEOUT, make_admin
@@ -38,11 +39,12 @@ class Topic:
 class Cluster:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._connect()
 
-    def _connect(self) -> None:
+    @cached_property
+    def _admin(self) -> AdminClient:
+        """On first use, so that a rebuild with no log connects to nothing."""
         # A topic made by a mere question about it would lack our retention settings.
-        self._admin = make_admin(self._settings, log_level=0, **{"allow.auto.create.topics": False})
+        return make_admin(self._settings, log_level=0, **{"allow.auto.create.topics": False})
 
     def _ask(self, about: str, request: Callable[[], T]) -> T:
         """Tries for a while: a new topic has no leaders yet, and a new group no coordinator."""
@@ -53,7 +55,7 @@ class Cluster:
             except KafkaException as error:
                 if time.monotonic() >= limit:
                     # After a broker's restart, an admin client can miss its coordinator for good.
-                    self._connect()
+                    vars(self).pop("_admin", None)
                     cause = error.args[0].name()
                     raise Unavailable(f"Kafka cannot tell of {about}: {cause}") from None
                 time.sleep(0.1)

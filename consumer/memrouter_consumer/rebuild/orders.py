@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 from uuid import uuid4
@@ -19,7 +20,7 @@ log = structlog.get_logger()
 Report = Callable[[str, int, int | None], None]
 Result = dict[str, object]
 
-_PICKUP_SECONDS, _SILENCE_SECONDS = 15, 300
+_PICKUP_SECONDS, _SILENCE_SECONDS = 30, 300
 
 
 class Order(BaseModel):
@@ -71,9 +72,11 @@ class Desk:
         self._thread = ThreadPoolExecutor(1, "rebuild")
         self._job: tuple[Path, Future[Result]] | None = None
         self._reply, self._replied_at = Reply(), 0.0
-        # Whoever left these has been told, or will be, that nobody answered.
-        for stale in (*folder.glob("*.order"), *folder.glob("*.reply")):
-            stale.unlink(missing_ok=True)
+        # Nobody waits for these any more, and an old order must not come as a surprise.
+        for left in (*folder.glob("*.order"), *folder.glob("*.reply")):
+            with suppress(FileNotFoundError):
+                if time.time() - left.stat().st_mtime > _PICKUP_SECONDS:
+                    left.unlink()
 
     def attend(self) -> None:
         for request in self._folder.glob("*.order"):

@@ -42,7 +42,7 @@ class Rebuild:
         self._ingest_has_stopped = ingest_has_stopped
         self._old = Store(catalog)
         self._sources = sources(settings) if settings.bootstrap_servers and order.log else []
-        self._cluster = Cluster(settings) if self._sources else None
+        self._cluster = Cluster(settings)
 
     def run(self) -> dict[str, object]:
         started, action = time.monotonic(), self._order.action
@@ -64,7 +64,6 @@ class Rebuild:
         manifest = self._standby.manifest
         settings = following(self._settings, manifest)
         self._new = new = Generation(settings, Store(self._catalog, manifest), replaces=self._old)
-        carried = 0
         if action != "join":
             self._copy_erasures()
         with closing(Replay(new, self._sources, self._settings)) as self._replay:
@@ -72,7 +71,7 @@ class Rebuild:
                 self._help()
                 return {"generation": manifest.generation, "replayed": self._replay.replayed}
             self._catch_up()
-            carried += self._carry_over(self._catch_up)
+            carried = self._carry_over(self._catch_up)
             self._report("Purging erased text", 0, None)
             new.store.backend.purge()
             if action == "hold":
@@ -187,7 +186,6 @@ class Rebuild:
             self._check_still_ours()
             # Back to where the old ingest stopped: the turns after that are owed decisions.
             for topic, offsets in handover:
-                assert self._cluster
                 new.put_offsets(topic.name, topic.id, offsets, rewind=True)
                 group = self._settings.ingest_group(new.manifest.generation, topic.name)
                 self._cluster.commit(group, topic.name, offsets)
@@ -197,7 +195,6 @@ class Rebuild:
     def _old_offsets(self) -> list[tuple[Topic, dict[int, int]]]:
         found = []
         for source, group in zip(self._sources, self._old_groups(), strict=True):
-            assert self._cluster
             topic = self._cluster.topic(source.topic)
             committed = self._cluster.committed(group, topic)
             found.append((topic, resume_at(self._old, source, topic, committed, self._settings)))
@@ -225,6 +222,6 @@ class Rebuild:
             raise
 
     def _old_ingest_runs(self) -> bool:
-        if self._cluster and self._catalog.shared:
+        if self._catalog.shared:
             return any(map(self._cluster.members, self._old_groups()))
         return not self._ingest_has_stopped()
