@@ -24,6 +24,7 @@ from memrouter.memory import Memory
 from memrouter.routing.router import Router
 from memrouter.store.inspection import held_text
 from memrouter.wire import Wire
+from memrouter.writing.erasure import erase_everywhere
 from memrouter_consumer.kafka.clients import make_admin, make_producer
 from memrouter_consumer.kafka.topics import ensure_topics
 from memrouter_consumer.service import running
@@ -139,6 +140,26 @@ def test_a_restored_store_answers_nothing_until_it_has_caught_up(bench, tmp_path
         [answer] = bench.wait_for(bench.topics.answers, 1)
         assert sorted(each["turn_id"] for each in answer["memories"]) == ["2", "3"]
         assert "1 hats" not in str(list(held_text(service.memory.store)))
+
+
+def test_a_store_in_place_of_a_lost_one_shows_nothing_erased(bench, tmp_path, monkeypatch):
+    bench.send(*hats([1, 2]), change("delete", 1))
+    with running(bench.settings(), ["ingest"]) as service:
+        caught_up(bench, service)
+    after = {"conversation_id": "c", "turn_id": "2"}
+    bench.produce(bench.topics.questions, question("hats", mode="recall", after=after).to_json())
+
+    def late(*arguments):
+        """Once the question is answered, or known to be held back."""
+        held = lambda: sum("questions wait" in line["event"] for line in logs) > 2  # noqa: E731
+        eventually(lambda: held() or bench.seen(bench.topics.answers))
+        return erase_everywhere(*arguments)
+
+    monkeypatch.setattr("memrouter.generation.erase_everywhere", late)
+    with capture_logs() as logs, running(bench.settings(store=str(tmp_path / "new"))) as service:
+        caught_up(bench, service)
+        [answer] = bench.wait_for(bench.topics.answers, 1)
+    assert [each["turn_id"] for each in answer["memories"]] == ["2"]
 
 
 def test_a_restored_qdrant_snapshot_catches_up(bench, qdrant_url):

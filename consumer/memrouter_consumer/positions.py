@@ -29,14 +29,30 @@ def resume_at(
     return starts | {number: min(at, committed.get(number, at)) for number, at in stored.items()}
 
 
-def is_behind_its_group(store: Store, settings: Settings, cluster: Cluster) -> bool:
-    """True of a restored backup until it has caught up. It may hold text erased since."""
-    for source in sources(settings):
-        topic = cluster.topic(source.topic)
-        group = settings.ingest_group(store.manifest.generation, source.topic)
-        # Read first, since a worker writes the store's offsets before the group's.
-        committed = cluster.committed(group, topic)
-        stored = read_so_far(store, topic, committed)
-        if any(stored.get(number, 0) < at <= topic.end[number] for number, at in committed.items()):
-            return True
-    return False
+class Backlog:
+    """What earlier workers had applied of the log when this was made.
+
+    A restored backup, or a new store in place of a lost one, shows text that was erased since
+    until it has come as far.
+    """
+
+    def __init__(self, settings: Settings, generation: str | None) -> None:
+        """It counts the workers of one `generation`, or else of all."""
+        self._cluster = cluster = Cluster(settings)
+        self._applied: list[tuple[Topic, dict[int, int]]] = []
+        prefix = settings.ingest_group("")
+        found = {g.removeprefix(prefix).partition(".")[0] for g in cluster.groups(prefix)}
+        for source in sources(settings):
+            topic = cluster.topic(source.topic)
+            for name in [generation] if generation else found:
+                committed = cluster.committed(settings.ingest_group(name, topic.name), topic)
+                self._applied.append((topic, committed))
+
+    def is_ahead_of(self, store: Store) -> bool:
+        for then, committed in self._applied:
+            topic = self._cluster.topic(then.name)
+            stored = read_so_far(store, topic, committed)
+            owed = committed.items() if topic.id == then.id else ()
+            if any(stored.get(number, 0) < at <= topic.end[number] for number, at in owed):
+                return True
+        return False

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 
 import structlog
 
@@ -11,13 +12,12 @@ from memrouter.errors import Unavailable
 from memrouter.generation import Generation
 from memrouter.memory import Memory
 from memrouter_consumer.ingest_worker import IngestWorker
-from memrouter_consumer.kafka.cluster import Cluster
 from memrouter_consumer.kafka.crew import Crew
 from memrouter_consumer.kafka.loop import Loop
 from memrouter_consumer.kafka.membership import refuse_strangers
 from memrouter_consumer.kafka.topics import ensure_topics, require_topics
 from memrouter_consumer.monitor import monitoring
-from memrouter_consumer.positions import is_behind_its_group
+from memrouter_consumer.positions import Backlog
 from memrouter_consumer.query_worker import QueryWorker
 from memrouter_consumer.rebuild.orders import Desk, Order, Report
 from memrouter_consumer.rebuild.steps import Rebuild
@@ -72,7 +72,7 @@ class Service:
 
     def supervise(self) -> None:
         """Until `stop` is set or a worker fails; then it drains them all."""
-        cluster, folder = Cluster(self._settings), self._settings.folder
+        folder = self._settings.folder
         with ExitStack() as stack:
             stack.callback(lambda: self._query.close())
             stack.callback(lambda: self._ingest.close())
@@ -85,7 +85,7 @@ class Service:
                     self._follow()
                     self._store_down = False
                     if not self.started.is_set():
-                        self._start_answering(cluster)
+                        self._start_answering()
                 except Unavailable as error:
                     self._store_down = True
                     log.warning("dependency down; retrying", cause=str(error))
@@ -104,9 +104,17 @@ class Service:
         workers = [IngestWorker(wanted, s, self._settings) for s in self._sources] if wanted else []
         self._ingest, self._ingesting = Crew(workers, self._settings), wanted
 
-    def _start_answering(self, cluster: Cluster) -> None:
-        if is_behind_its_group(self.memory.store, self._settings, cluster):
-            log.warning("the store was restored; questions wait until ingest has caught up")
+    @cached_property
+    def _backlog(self) -> Backlog:
+        # An embedded store that nothing feeds, such as one from `ingest`, follows no other's log.
+        unfed = self._settings.folder and "ingest" not in self._roles
+        return Backlog(self._settings, self.memory.store.manifest.generation if unfed else None)
+
+    def _start_answering(self) -> None:
+        if self._backlog.is_ahead_of(self.memory.store):
+            log.warning("the store is new or restored; questions wait until ingest has caught up")
+            for loop in self._ingest.loops:
+                loop.hurry()
             return
         if "query" in self._roles:
             self._query = Crew([QueryWorker(self.memory, self._settings)], self._settings)

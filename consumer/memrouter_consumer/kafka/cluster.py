@@ -105,6 +105,18 @@ class Cluster:
         reply = self._ask(group, lambda: call(request, request_timeout=TIMEOUT)[group].result())
         return reply.topic_partitions
 
+    def groups(self, prefix: str) -> list[str]:
+        """Those whose names begin so, with members or without."""
+
+        def ask() -> list[str]:
+            found = self._admin.list_consumer_groups(request_timeout=TIMEOUT).result()
+            for error in found.errors:
+                if error.code() != KafkaError._UNSUPPORTED_FEATURE:  # As in the demo's broker.
+                    raise KafkaException(error)
+            return [each.group_id for each in found.valid if each.group_id.startswith(prefix)]
+
+        return self._ask("its groups", ask)
+
     def members(self, group: str) -> list[Any]:
         def describe() -> list[Any]:
             future = self._admin.describe_consumer_groups([group], request_timeout=TIMEOUT)[group]
