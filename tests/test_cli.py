@@ -50,7 +50,7 @@ def test_export_and_status(ingested):
     ]
     assert [m["turn_id"] for m in rows_of(run("export", "--speaker", "Ben", cwd=folder))] == ["2"]
     status = json.loads(run("status", cwd=folder).stdout)
-    assert (status["turns"], status["memories"], status["format_version"]) == (3, 2, 1)
+    assert (status["turns"], status["memories"], status["format_version"]) == (3, 2, 2)
 
 
 @pytest.mark.parametrize("command", ["--help", "status", "export"])

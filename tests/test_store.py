@@ -28,6 +28,7 @@ from memrouter.store.store import Store, within
 from memrouter.timestamps import micros
 from memrouter.writing.admission import as_record
 from tests.support.chat import ROOT, ask, change, everything_stored, forget, ids, recall, turn
+from tests.support.programs import run
 
 pytestmark = pytest.mark.filterwarnings("ignore:Payload indexes have no effect")
 
@@ -70,7 +71,7 @@ def record(number, text, **fields):
 
 
 def by_words(store, text, tenant="default"):
-    where = within(["memory"], tenant=tenant)
+    where = AllOf(store.memories_of(tenant, ["c"]))
     hits = store.backend.search(WORDS, bm25.query_vector(text), where, 500, ["turn_id"], where)
     return {hit.payload["turn_id"]: hit.score for hit in hits}
 
@@ -225,9 +226,26 @@ def test_a_store_of_each_format_opens_whole(open_memory, tmp_path, version):
         ".jsonl"
     ).read_text().splitlines()
     assert memory.store.offsets("memrouter.turns", [0])[0].offset == 10
-    assert recall(memory, "dog")[0].turn_id == "1"
+    assert ids(recall(memory, "dog")) == ["1", "3"]
+    assert ids(recall(memory, "dog", tenant="other")) == ["6"]
     erased, forgotten, edited = memory.apply([turn(4, "x"), turn(8, "x", "Cy"), turn(9, "x")])
     assert (erased.reason, forgotten.reason, edited.reason) == ("erased", "erased", "edited")
+    assert sorted(ids(recall(memory, "dog"))) == ["1", "3", "9"]
+
+
+def test_a_rebuild_brings_an_old_store_to_the_present_format(open_memory, tmp_path):
+    shutil.unpack_archive(ROOT / "tests" / "stores" / "format-1.tar.xz", tmp_path)
+
+    def state():
+        with open_memory(keep_open=False, store=str(tmp_path / "store")) as memory:
+            found = recall(memory, "Who keeps hens?")
+            return memory.store.manifest.format_version, list(memory.export()), found
+
+    _, *before = state()
+    rebuilt = run("rebuild", "--no-log", "--store", tmp_path / "store")
+    assert rebuilt.returncode == 0, rebuilt.stderr
+    assert state() == (FORMAT_VERSION, *before)
+    assert len(before[1]) == 2
 
 
 def test_offsets_only_move_forward_within_one_life_of_a_topic(store):

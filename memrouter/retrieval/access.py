@@ -5,7 +5,7 @@ from collections import defaultdict
 from memrouter.messages import Context, Question
 from memrouter.store.filters import AllOf, AnyOf, Between, Condition, In
 from memrouter.store.records import TurnRecord, written
-from memrouter.store.store import within
+from memrouter.store.store import Store
 from memrouter.timestamps import micros
 
 
@@ -16,34 +16,35 @@ def _bounds(question: Question, conversation_id: str) -> tuple[int | None, int |
     return micros(since) if since else None, min(ends, default=None)
 
 
-def _visible(question: Question, prefix: str) -> Condition:
+def _visible(question: Question, prefix: str) -> list[Condition]:
     """`prefix` selects whose times are tested: the memory's own or its context's."""
 
-    def during(conversation_ids: list[str], since: int | None, until: int | None) -> Condition:
-        conditions: list[Condition] = [In("conversation_id", conversation_ids)]
+    def during(since: int | None, until: int | None) -> list[Condition]:
+        conditions: list[Condition] = []
         if since is not None:
             conditions.append(Between(f"{prefix}time", low=since))
         if until is not None:
             # By the time of the last edit, whose words did not exist before it.
             conditions.append(Between(f"{prefix}written", high=until))
-        return AllOf(conditions)
+        return conditions
 
     # Conversations with the same bounds share one condition, which is far quicker to search.
     groups = defaultdict(list)
     for id in question.conversation_ids:
         groups[_bounds(question, id)].append(id)
-    parts = [during(ids, *bounds) for bounds, ids in groups.items()]
-    return AnyOf(parts) if len(parts) > 1 else parts[0]
+    if len(groups) == 1:
+        return during(*next(iter(groups)))
+    parts = [AllOf([In("conversation_id", ids), *during(*span)]) for span, ids in groups.items()]
+    return [AnyOf(parts)]
 
 
-def corpus(question: Question) -> AllOf:
+def corpus(store: Store, question: Question) -> AllOf:
     """Where BM25 takes its statistics from. The whole tenant would cost more the larger it grew."""
-    memories = within(["memory"], tenant=question.tenant)
-    return AllOf([In("conversation_id", question.conversation_ids), *memories.conditions])
+    return AllOf(store.memories_of(question.tenant, question.conversation_ids))
 
 
-def searchable_memories(question: Question) -> AllOf:
-    conditions = [*within(["memory"], tenant=question.tenant).conditions, _visible(question, "")]
+def searchable_memories(corpus: AllOf, question: Question) -> AllOf:
+    conditions = [*corpus.conditions, *_visible(question, "")]
     for key, values in (
         ("speaker", question.speakers),
         ("speaker_id", question.speaker_ids),
@@ -57,9 +58,9 @@ def searchable_memories(question: Question) -> AllOf:
     return AllOf(conditions)
 
 
-def searchable_contexts(question: Question) -> AllOf:
+def searchable_contexts(memories: AllOf, question: Question) -> AllOf:
     """A hidden turn's words must not even move a score."""
-    return AllOf([*searchable_memories(question).conditions, _visible(question, "context_")])
+    return AllOf([*memories.conditions, *_visible(question, "context_")])
 
 
 def may_see(question: Question, conversation_id: str, said: Context | TurnRecord) -> bool:

@@ -87,7 +87,8 @@ class Searches:
         self._dates = [mention.span for mention in mentions]
         # Names and dates have signals of their own. As words they would find "thanks, Ana".
         self._words = _without(question.question, mentions)
-        self._where = searchable_memories(question)
+        self._corpus = corpus(store, question)
+        self._where = searchable_memories(self._corpus, question)
         self._made: dict[tuple[str, frozenset[int]], list[Hit]] = {}
 
     def anticipate(self) -> None:
@@ -130,9 +131,9 @@ class Searches:
         question = self._question
         terms = frozenset(query.terms or bm25.terms(question.question))
         if terms and (using, terms) not in self._made:
-            where = self._where if using == WORDS else searchable_contexts(question)
+            where = self._where if using == WORDS else searchable_contexts(self._where, question)
             limit = _WORD_HITS if using == WORDS else _EXTRA_HITS
             vector = Sparse(sorted(terms), [1.0] * len(terms))
-            hits = self._search(using, vector, where, limit, _FIELDS, corpus(question))
+            hits = self._search(using, vector, where, limit, _FIELDS, self._corpus)
             self._made[using, terms] = hits
         return self._made.get((using, terms), [])

@@ -12,7 +12,8 @@ from memrouter.errors import SetupError
 from memrouter.profiles import EncoderSpec
 from memrouter.store.filters import AllOf, AnyOf, Between, Condition, HasId
 
-FORMAT_VERSION = 1
+# Format 1 lacks `chat`. It is read and written as it is, and a rebuild makes it format 2.
+FORMAT_VERSION = 2
 
 DENSE = "dense"
 WORDS = "words"
@@ -22,6 +23,7 @@ KEYWORD_FIELDS = (
     "tenant",
     "kind",
     "conversation_id",
+    "chat",
     "speaker",
     "speaker_id",
     "content_type",
@@ -78,10 +80,10 @@ class Manifest(BaseModel):
 
     @classmethod
     def read(cls, fields: Payload) -> "Manifest":
-        if fields.get("format_version") != FORMAT_VERSION:
+        if fields.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise SetupError(
                 f"the store has format {fields.get('format_version')} and this release reads "
-                f"{FORMAT_VERSION}; upgrade memrouter"
+                f"up to {FORMAT_VERSION}; upgrade memrouter"
             )
         return cls.model_validate(fields)
 

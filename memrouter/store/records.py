@@ -39,6 +39,11 @@ def turn_point_id(tenant: str, conversation_id: str, turn_id: str) -> str:
     return point_id("turn", tenant, conversation_id, turn_id)
 
 
+def chat_key(tenant: str, conversation_id: str) -> str:
+    """Marks a conversation's memories. Qdrant scans one condition several times faster than two."""
+    return point_id("conversation", tenant, conversation_id)
+
+
 def written(said: "Context | TurnRecord") -> int:
     """When the present text came to be: nobody may read it as of an earlier time."""
     if said.timestamp and said.edited_at:
@@ -101,6 +106,8 @@ class TurnRecord(BaseModel):
         if self.reason == "router":
             # The default. Each string costs the engine several microseconds to take in.
             del payload["reason"]
+        if self.kind == "memory":
+            payload["chat"] = chat_key(self.tenant, self.conversation_id)
         if moment := self.timestamp or self.edited_at:
             payload |= {"time": micros(moment), "written": written(self)}
         if self.context:

@@ -89,7 +89,7 @@ def create_collection(
         keyword = models.KeywordIndexParams(
             type=models.KeywordIndexType.KEYWORD,
             is_tenant=key == settings.tenant_index,
-            enable_hnsw=key == "conversation_id",
+            enable_hnsw=key == "chat",
         )
         client.create_payload_index(name, key, keyword)
     for key in RANGE_FIELDS:

@@ -19,7 +19,7 @@ from memrouter.store.backend import (
 from memrouter.store.catalog import Catalog
 from memrouter.store.filters import AllOf, Condition, In
 from memrouter.store.markers import Extent, Markers, extents_of
-from memrouter.store.records import Conversation, TurnRecord, point_id
+from memrouter.store.records import Conversation, TurnRecord, chat_key, point_id
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -84,6 +84,13 @@ class Store:
     def close(self) -> None:
         """Closes every generation."""
         self.catalog.close()
+
+    def memories_of(self, tenant: str, conversation_ids: Sequence[str]) -> list[Condition]:
+        """The conditions that their memories meet, and no other point."""
+        if self.manifest.format_version == 1:
+            memories = within(["memory"], tenant=tenant)
+            return [In("conversation_id", conversation_ids), *memories.conditions]
+        return [In("chat", [chat_key(tenant, id) for id in conversation_ids])]
 
     def put(self, points: Sequence[Point]) -> None:
         if points:
