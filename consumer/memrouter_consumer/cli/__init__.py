@@ -9,6 +9,7 @@ from memrouter.errors import MemRouterError
 from memrouter_consumer.cli import (
     asking,
     demo,
+    dry_run,
     forgetting,
     inspecting,
     operating,
@@ -30,7 +31,9 @@ app = typer.Typer(
 for command in (
     demo.demo,
     serving.serve,
-    *writing.COMMANDS,
+    writing.publish,
+    writing.ingest,
+    dry_run.dry_run,
     asking.ask,
     inspecting.export,
     inspecting.status,

@@ -13,7 +13,6 @@ from memrouter.formats.entries import ReadOptions
 from memrouter.messages import Decision, Event
 from memrouter.progress import batched
 from memrouter_consumer.cli import importing, options
-from memrouter_consumer.cli.dry_run import dry_run
 from memrouter_consumer.cli.terminal import Reading, show_unknown_language
 from memrouter_consumer.heap import freeze_heap
 
@@ -89,6 +88,3 @@ def ingest(
     share = tally["unknown_language"] / max(tally["turns"], 1)
     show_unknown_language(share, memory.models.profile_name)
     raise Exit(int(reading.refused > 0))
-
-
-COMMANDS = (publish, ingest, dry_run)
