@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from memrouter.retrieval.candidates import Searches
@@ -159,3 +161,16 @@ def test_searching_ahead_changes_nothing_even_if_it_misses_a_speaker(keeper, tex
     plain, ahead = (Searches(keeper.store, question(text), keeper.settings.timezone) for _ in "ab")
     ahead.anticipate()
     assert ahead.gather(vector) == plain.gather(vector)
+
+
+def test_two_stores_of_one_log_recall_alike(open_memory):
+    """BM25 scores tie at a search's limit, where each store would choose for itself."""
+    chance, words = random.Random(1), ["dog", "cat", "tea", "jazz", "oak", "snow", "Rome"]
+    turns = [turn(n, " ".join(chance.choices(words, k=chance.randint(1, 12)))) for n in range(400)]
+    stores = [open_memory(profile="fast", threshold=0) for _ in range(2)]
+    for memory in stores:
+        memory.apply(turns)
+    for asked in ("dog tea", "jazz oak snow", "cat Rome"):
+        first, second = (recall(memory, asked, rerank=False) for memory in stores)
+        assert len(first) == 60
+        assert first == second

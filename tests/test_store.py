@@ -233,6 +233,14 @@ def test_a_store_of_each_format_opens_whole(open_memory, tmp_path, version):
     assert sorted(ids(recall(memory, "dog"))) == ["1", "3", "9"]
 
 
+def test_an_old_store_stays_readable_by_its_own_release(open_memory, tmp_path):
+    shutil.unpack_archive(ROOT / "tests" / "stores" / "format-1.tar.xz", tmp_path)
+    memory = open_memory(store=str(tmp_path / "store"), threshold=0)
+    memory.apply([turn(20, "I keep bees.")])
+    [stored] = memory.store.backend._shard.retrieve([record(20, "").id], True, False)
+    assert stored.payload["text"] == "I keep bees."
+
+
 def test_a_rebuild_brings_an_old_store_to_the_present_format(open_memory, tmp_path):
     shutil.unpack_archive(ROOT / "tests" / "stores" / "format-1.tar.xz", tmp_path)
 

@@ -77,6 +77,15 @@ def _told_during(span: Span, zone: tzinfo | None) -> Between:
     return Between("time", micros(start - timedelta(days=1)), micros(end + _TOLD_WITHIN))
 
 
+def _settled(hits: list[Hit], limit: int) -> list[Hit]:
+    """Less those that tie at the limit, where the store's choice varies from one copy to the next.
+
+    BM25 scores tie often. A tie among most of the hits is worth more than its steadiness.
+    """
+    above = [hit for hit in hits if hit.score > hits[-1].score]
+    return above if len(hits) == limit and 2 * len(above) >= limit else hits
+
+
 class Searches:
     """Those of one question. A search by words is made once, however often it is asked for."""
 
@@ -135,5 +144,5 @@ class Searches:
             limit = _WORD_HITS if using == WORDS else _EXTRA_HITS
             vector = Sparse(sorted(terms), [1.0] * len(terms))
             hits = self._search(using, vector, where, limit, _FIELDS, self._corpus)
-            self._made[using, terms] = hits
+            self._made[using, terms] = _settled(hits, limit)
         return self._made.get((using, terms), [])

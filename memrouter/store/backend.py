@@ -12,7 +12,7 @@ from memrouter.errors import SetupError
 from memrouter.profiles import EncoderSpec
 from memrouter.store.filters import AllOf, AnyOf, Between, Condition, HasId
 
-# Format 1 lacks `chat`. It is read and written as it is, and a rebuild makes it format 2.
+# Format 1 has no `chat` key and no packed payloads. It stays so until a rebuild.
 FORMAT_VERSION = 2
 
 DENSE = "dense"
@@ -54,11 +54,6 @@ class Point:
     def dense(self) -> Dense | None:
         return rows if isinstance(rows := self.vectors.get(DENSE), list) else None
 
-    @classmethod
-    def of(cls, record: Any) -> "Point":
-        """From a record of either client library."""
-        return cls(str(record.id), record.payload or {}, record.vector or {})
-
 
 class Hit(NamedTuple):
     id: str
@@ -97,7 +92,7 @@ class Backend(Protocol):
     def retrieve(
         self, ids: Sequence[str], vectors: bool = False, fields: Sequence[str] | None = None
     ) -> list[Point]:
-        """`vectors` asks for the dense ones. `fields` narrows the payload."""
+        """`vectors` asks for the dense ones. The payload may be narrowed to `fields`."""
 
     def scroll(
         self, where: Condition, limit: int, start: str | None, fields: Sequence[str] | None = None

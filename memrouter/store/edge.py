@@ -20,11 +20,13 @@ from memrouter.store.backend import (
     WORDS,
     Dense,
     Hit,
+    Manifest,
     Point,
     Sparse,
     payload_selector,
 )
 from memrouter.store.filters import Condition, In, translate
+from memrouter.store.packing import holding, pack, unpack
 
 # How many tombstones there were when the files last held no erased text.
 _PURGED = "purged"
@@ -36,6 +38,15 @@ def _filter(condition: Condition | None) -> Any:
 
 def _to_edge(vector: Dense | Sparse) -> Any:
     return edge.SparseVector(*vector) if isinstance(vector, Sparse) else vector
+
+
+def _selector(fields: Sequence[str] | None) -> bool | list[str]:
+    return payload_selector(holding(fields))
+
+
+def _as_point(record: edge.Record) -> Point:
+    vectors: Any = record.vector or {}
+    return Point(str(record.id), unpack(record.payload), vectors)
 
 
 def create_shard(path: Path, size: int) -> edge.EdgeShard:
@@ -71,8 +82,9 @@ def _copy(source: edge.EdgeShard, target: edge.EdgeShard) -> None:
 
 
 class EdgeBackend:
-    def __init__(self, folder: Path, size: int) -> None:
-        self._folder, self._size, self._lock = folder, size, threading.RLock()
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self._folder, self._size, self._lock = folder, manifest.size, threading.RLock()
+        self._packs = manifest.format_version > 1
         self._copy, self._replaced = folder.with_suffix(".copy"), folder.with_suffix(".replaced")
         self._unflushed = True
         try:
@@ -103,8 +115,12 @@ class EdgeBackend:
 
     def upsert(self, points: Sequence[Point], only_if: Condition | None = None) -> None:
         rows = [
-            edge.Point(p.id, {name: _to_edge(v) for name, v in p.vectors.items()}, p.payload)
-            for p in points
+            edge.Point(
+                point.id,
+                {name: _to_edge(vector) for name, vector in point.vectors.items()},
+                pack(point.payload) if self._packs else point.payload,
+            )
+            for point in points
         ]
         with self._engine() as shard:
             self._unflushed = True
@@ -114,16 +130,16 @@ class EdgeBackend:
         self, ids: Sequence[str], vectors: bool = False, fields: Sequence[str] | None = None
     ) -> list[Point]:
         with self._engine() as shard:
-            records = shard.retrieve(list(ids), payload_selector(fields), vectors and [DENSE])
-        return [Point.of(record) for record in records]
+            records = shard.retrieve(list(ids), _selector(fields), vectors and [DENSE])
+        return list(map(_as_point, records))
 
     def scroll(
         self, where: Condition, limit: int, start: str | None, fields: Sequence[str] | None = None
     ) -> tuple[list[Point], str | None]:
-        request = edge.ScrollRequest(start, limit, _filter(where), payload_selector(fields))
+        request = edge.ScrollRequest(start, limit, _filter(where), _selector(fields))
         with self._engine() as shard:
             records, following = shard.scroll(request)
-        return [Point.of(record) for record in records], str(following) if following else None
+        return list(map(_as_point, records)), str(following) if following else None
 
     def count(self, where: Condition) -> int:
         with self._engine() as shard:
@@ -147,11 +163,12 @@ class EdgeBackend:
             limit,
             query=edge.Query.Nearest(_to_edge(vector), using),
             filter=_filter(where),
-            with_payload=list(fields),
+            with_payload=_selector(fields),
             params=edge.SearchParams(idf=edge.IdfParams(_filter(corpus))) if corpus else None,
         )
         with self._engine() as shard:
-            return [Hit(str(hit.id), hit.score, hit.payload or {}) for hit in shard.query(request)]
+            hits = shard.query(request)
+        return [Hit(str(hit.id), hit.score, unpack(hit.payload)) for hit in hits]
 
     def flush(self) -> None:
         # Tested first, so that a commit does not wait for another generation's purge.

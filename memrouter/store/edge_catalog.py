@@ -88,7 +88,7 @@ class EdgeCatalog:
             if manifest not in self._pointer.manifests:
                 raise Unavailable(f"generation {manifest.generation} was dropped")
             if (name := manifest.generation) not in self._backends:
-                self._backends[name] = EdgeBackend(self._folder / name, manifest.size)
+                self._backends[name] = EdgeBackend(self._folder / name, manifest)
             return self._backends[name]
 
     def add_standby(self, manifest: Manifest) -> None:

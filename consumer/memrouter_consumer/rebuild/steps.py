@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from operator import attrgetter
 
 from memrouter.errors import SetupError, Unavailable
 from memrouter.generation import Generation
@@ -24,6 +25,7 @@ from memrouter_consumer.sources.source import sources
 _PAUSE_SECONDS = 60
 # A worker that takes longer to stop costs only repeated decisions.
 _DRAIN_SECONDS = 20
+_MODELS_OF = attrgetter("profile", "router", "encoder")
 
 
 class Rebuild:
@@ -112,7 +114,7 @@ class Rebuild:
 
         wanted = next_manifest(self._settings, self._old.manifest)
         if under_way is None:
-            if self._order.models.keys() - {"threshold"}:
+            if _MODELS_OF(wanted) != _MODELS_OF(self._old.manifest):
                 # Before anything is dropped, so that a bad option costs nothing.
                 Lineup(following(self._settings, wanted), wanted).prepare_to_write()
             if standby:
