@@ -22,7 +22,8 @@ from memrouter_consumer.client import Client
 from memrouter_consumer.kafka.tail import Tail
 from memrouter_consumer.settings import Settings
 
-_TURNS = {"default": 6_000, "fast": 40_000}
+# Rounds, and turns in each. A machine's speed drifts, so the encoder is timed after every round.
+_ROUNDS = {"default": (4, 2_000), "fast": (1, 40_000)}
 _TIMES_PEER = {"default": 5, "fast": 75}
 _HALF_LOAD_SECONDS = 12
 
@@ -73,27 +74,32 @@ def rate_of(decided: Decided) -> float:
     return len(decided) / max(delay for _, delay in decided.values())
 
 
-def _encoder_allows(turns: Sequence[Turn], decided: Decided) -> float:
-    """Turns a second if encoding the kept ones, sorted by length, were the only work."""
-    embedder, sample = Embedder(PROFILES["default"].encoder, Runtime.choose()), turns[::3]
+def _encoder_seconds(embedder: Embedder, turns: Sequence[Turn], decided: Decided) -> float:
+    """If encoding the kept ones, sorted by length, were the only work."""
     passages = [
         f"{turn.speaker}: {passage}"
-        for turn in sample
+        for turn in turns
         if decided[_key(turn)][0].op == "ADD"
         for passage in split_passages(searchable(turn.text, turn.attachments))
     ]
     embedder.passages(passages[:8])
-    return len(sample) / seconds(embedder.passages, passages)
+    return seconds(embedder.passages, passages)
 
 
 def through_kafka(bench: Bench, profile: str) -> Iterator[Row]:
     workload, settings = bench.workload, bench.service(profile=profile)
-    traffic = workload.traffic(ordinary())
+    traffic, (rounds, size) = workload.traffic(ordinary()), _ROUNDS[profile]
+    embedder = Embedder(PROFILES[profile].encoder, Runtime.choose())
     with started(settings, "serve", "--only", "ingest") as worker, Client(settings) as client:
         decide(settings, client.send, list(islice(traffic, 50)))
-        turns = list(islice(traffic, workload.sized(_TURNS[profile])))
-        decided = decide(settings, client.send, turns)
-        rate = rate_of(decided)
+        done, spent, encoding = 0, 0.0, 0.0
+        for _ in range(rounds):
+            turns = list(islice(traffic, workload.sized(size)))
+            decided = decide(settings, client.send, turns)
+            done, spent = done + len(turns), spent + len(turns) / rate_of(decided)
+            if profile == "default":
+                encoding += _encoder_seconds(embedder, turns, decided)
+        rate = done / spent
         paced = list(islice(traffic, workload.sized(round(_HALF_LOAD_SECONDS * rate / 2))))
         at_half = decide(settings, client.send, paced, rate / 2)
         delays = [1000 * delay for _, delay in at_half.values()]
@@ -101,8 +107,7 @@ def through_kafka(bench: Bench, profile: str) -> Iterator[Row]:
 
     yield bench.against_peer(rate_name(profile), rate, _TIMES_PEER[profile])
     if profile == "default":
-        allowed = _encoder_allows(turns, decided)
-        yield Row("The same ingest", rate, "turns/s", "its encoder alone", allowed, 0.85)
+        yield Row("The same ingest", rate, "turns/s", "its encoder alone", done / encoding, 0.85)
     name = f"Publish to searchable at half load, `{profile}`, p99"
     yield Row(name, float(np.quantile(delays, 0.99)), "ms", bound=500)
     yield Row(f"Ingest worker, `{profile}`, peak memory", peak, "GB", bound=1.5)
