@@ -12,7 +12,6 @@ from benchmarks.bench import Bench, started, summary_of
 from benchmarks.meters import gigabytes, seconds
 from benchmarks.rows import Row
 from benchmarks.workload import ordinary
-from memrouter.memory import Memory
 from memrouter.messages import Decision, Turn, searchable
 from memrouter.models.embedder import Embedder
 from memrouter.models.runtime import Runtime
@@ -111,21 +110,6 @@ def through_kafka(bench: Bench, profile: str) -> Iterator[Row]:
     name = f"Publish to searchable at half load, `{profile}`, p99"
     yield Row(name, float(np.quantile(delays, 0.99)), "ms", bound=500)
     yield Row(f"Ingest worker, `{profile}`, peak memory", peak, "GB", bound=1.5)
-    yield from _rebuild(bench, settings)
-
-
-def _rebuild(bench: Bench, settings: Settings) -> Iterator[Row]:
     rebuilt = summary_of(settings, "rebuild")
-    turns, spent = rebuilt["replayed"], rebuilt["seconds"]
-    name = f"Rebuild, `{settings.profile}`, same encoder, {turns:,} turns"
-    if settings.profile == "fast":
-        yield bench.against_peer(name, turns / spent, 75)
-        return
-    # A log long enough to dwarf the start-up would take `default` many minutes to ingest.
-    empty = bench.service(profile=settings.profile)
-    Memory(empty).close()
-    start_up = summary_of(empty, "rebuild")["seconds"]
-    yield bench.against_peer(name, turns / spent)
-    if spent > start_up:
-        name = f"Rebuild, `default`, less the {start_up:.1f} s that an empty one takes"
-        yield bench.against_peer(name, turns / (spent - start_up), 75)
+    name = f"Rebuild, `{profile}`, same encoder, {rebuilt['replayed']:,} turns"
+    yield bench.against_peer(name, rebuilt["replayed"] / rebuilt["seconds"], 75)

@@ -37,7 +37,7 @@ class QueryWorker:
         self._reply_topics = {t.encode(): t for t in (self._topics.answers, *settings.reply_topics)}
         self.name = self.topic = settings.topics.questions
         self.group, self.batch_size, self.linger_ms = settings.query_group, 16, 0
-        self.outbox = Outbox(settings)
+        self.outbox = Outbox(settings, linger_ms=0)
 
     def handle(self, records: Sequence[Record]) -> list[Record]:
         asked = [(r, question) for r in records if (question := self._read(r)) is not None]

@@ -24,7 +24,7 @@ from memrouter.routing.inputs import Inputs, StaticEncoder, View
 from memrouter.routing.languages import Languages
 from memrouter.routing.model import RouterModel
 
-_PASSAGES_PER_PASS = {"cpu": 128, "cuda": 512}
+_PASSAGES_PER_PASS = {"cpu": 256, "cuda": 512}
 
 
 def build(architecture: Architecture, runtime: Runtime) -> tuple[Inputs, RouterModel]:

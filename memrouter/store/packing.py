@@ -10,8 +10,9 @@ from pydantic_core import from_json, to_json
 from memrouter.store.backend import KEYWORD_FIELDS, RANGE_FIELDS, Payload
 
 _REST = "rest"
-# What filters read, and what ranking reads of each hit.
-_PLAIN = frozenset([*KEYWORD_FIELDS, *RANGE_FIELDS, "version", "seq", "timestamp", "score"])
+_FILTERED = {*KEYWORD_FIELDS, *RANGE_FIELDS, "version"}
+# Also what ranking reads of each hit, and what a rebuild compares of each point.
+_PLAIN = _FILTERED | {"seq", "timestamp", "score"} | {"edited_at", "next_seq"}
 
 
 def pack(payload: Payload) -> Payload:

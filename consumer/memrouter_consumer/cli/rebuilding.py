@@ -15,6 +15,7 @@ from memrouter.errors import SetupError, StoreInUse
 from memrouter.store.opening import open_store
 from memrouter_consumer.cli import options
 from memrouter_consumer.cli.terminal import complain
+from memrouter_consumer.heap import freeze_heap
 from memrouter_consumer.rebuild.orders import Order, Report, hand_over
 
 _MODELS = {"profile", "router", "threshold", "encoder"}
@@ -66,6 +67,7 @@ def rebuild(
         else:
             from memrouter_consumer.rebuild.steps import Rebuild
 
+            freeze_heap()
             with closing(opened):
                 result = Rebuild(settings, opened.catalog, order, report, threading.Event()).run()
     print(json.dumps(result))

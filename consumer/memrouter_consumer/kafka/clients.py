@@ -42,12 +42,13 @@ def make_admin(settings: Settings, **options: Any) -> AdminClient:
     return _make(AdminClient, settings, options)
 
 
-def make_producer(settings: Settings) -> Producer:
+def make_producer(settings: Settings, linger_ms: int = 5) -> Producer:
     defaults = {
         "enable.idempotence": True,
         # Java's partitioner, so that mixed producers agree on a conversation's partition.
         "partitioner": "murmur2_random",
         "compression.type": "lz4",
+        "linger.ms": linger_ms,
         "delivery.timeout.ms": 60_000,
         "message.max.bytes": MAX_RECORD_BYTES + 10_000,
     }

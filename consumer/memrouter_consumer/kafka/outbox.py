@@ -24,8 +24,8 @@ class Outgoing:
 
 
 class Outbox:
-    def __init__(self, settings: Settings) -> None:
-        self._producer = make_producer(settings)
+    def __init__(self, settings: Settings, linger_ms: int = 5) -> None:
+        self._producer = make_producer(settings, linger_ms)
         self._failed: deque[tuple[Outgoing, KafkaError]] = deque()
 
     def send(self, record: Outgoing) -> None:
