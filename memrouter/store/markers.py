@@ -43,8 +43,8 @@ def _extents(author: Extent) -> frozenset[Extent]:
 
 def extents_of(tenant: str, conversation_id: str, turns: Iterable[Said | None]) -> set[Extent]:
     """Every extent whose marker could cover one of these turns."""
-    authors = {Extent(tenant, conversation_id, t.speaker, t.speaker_id) for t in turns if t}
-    return set().union(*map(_extents, authors))
+    authors = {(t.speaker, t.speaker_id) for t in turns if t}
+    return set().union(*(_extents(Extent(tenant, conversation_id, *who)) for who in authors))
 
 
 @dataclass(frozen=True)

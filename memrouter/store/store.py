@@ -1,5 +1,6 @@
 """Records in and out of a backend."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple, TypeVar
@@ -18,7 +19,7 @@ from memrouter.store.backend import (
 )
 from memrouter.store.catalog import Catalog
 from memrouter.store.filters import AllOf, Condition, In
-from memrouter.store.markers import Extent, Markers, extents_of
+from memrouter.store.markers import Extent, Markers, Said, extents_of
 from memrouter.store.records import Conversation, TurnRecord, chat_key, point_id
 
 R = TypeVar("R", bound=BaseModel)
@@ -134,11 +135,10 @@ class Store:
 
     def unforgotten(self, records: Sequence[TurnRecord]) -> list[TurnRecord]:
         """Applies markers on reading, since a forget's sweep may still be under way."""
-        markers = self.markers(
-            extent
-            for r in records
-            for extent in extents_of(r.tenant, r.conversation_id, [r, r.context])
-        )
+        said: dict[tuple[str, str], list[Said | None]] = defaultdict(list)
+        for record in records:
+            said[record.tenant, record.conversation_id] += record, record.context
+        markers = self.markers(e for key, turns in said.items() for e in extents_of(*key, turns))
         return [
             r.model_copy(update={"context": None})
             if markers.cover(r.tenant, r.conversation_id, r.context)
