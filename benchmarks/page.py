@@ -73,9 +73,10 @@ def _plot(rows: Sequence[Row], path: Path) -> None:
     ratios = [row.ratio or 0 for row in rows]
     chart = Figure(figsize=(8, 1 + 0.55 * len(rows)), layout="constrained")
     axes = chart.subplots()
-    bars = axes.barh(names, ratios, height=0.6, log=True)
-    axes.bar_label(bars, [f" {figure(ratio)} ×" for ratio in ratios])
-    targets = [row.least_ratio for row in rows]
+    axes.barh(names, ratios, height=0.6, log=True)
+    targets = [row.least_ratio or 1 for row in rows]
+    for name, ratio, target in zip(names, ratios, targets, strict=True):
+        axes.text(max(ratio, target), name, f"  {figure(ratio)} ×", va="center")
     axes.plot(targets, names, "k|", markersize=26, label="target")
     axes.set(xlabel="Times as fast as the baseline", xlim=(1, 6 * max(*ratios, *targets)))
     axes.invert_yaxis()
