@@ -39,20 +39,28 @@ class Backlog:
     def __init__(self, settings: Settings, generation: str | None) -> None:
         """It counts the workers of one `generation`, or else of all."""
         self._cluster = cluster = Cluster(settings)
-        self._applied: list[tuple[Topic, dict[int, int]]] = []
-        prefix = settings.ingest_group("")
-        found = {g.removeprefix(prefix).partition(".")[0] for g in cluster.groups(prefix)}
+        names = {generation} if generation else _generations(cluster, settings)
+        # For each topic, the offsets of each generation's group.
+        self._applied: list[tuple[Topic, list[dict[int, int]]]] = []
         for source in sources(settings):
             topic = cluster.topic(source.topic)
-            for name in [generation] if generation else found:
-                committed = cluster.committed(settings.ingest_group(name, topic.name), topic)
-                self._applied.append((topic, committed))
+            groups = [settings.ingest_group(name, topic.name) for name in names]
+            self._applied.append((topic, [cluster.committed(group, topic) for group in groups]))
 
     def is_ahead_of(self, store: Store) -> bool:
-        for then, committed in self._applied:
+        for then, groups in self._applied:
             topic = self._cluster.topic(then.name)
-            stored = read_so_far(store, topic, committed)
-            owed = committed.items() if topic.id == then.id else ()
-            if any(stored.get(number, 0) < at <= topic.end[number] for number, at in owed):
+            if topic.id == then.id and any(_is_behind(store, topic, each) for each in groups):
                 return True
         return False
+
+
+def _generations(cluster: Cluster, settings: Settings) -> set[str]:
+    """Those that have an ingest group."""
+    prefix = settings.ingest_group("")
+    return {group.removeprefix(prefix).partition(".")[0] for group in cluster.groups(prefix)}
+
+
+def _is_behind(store: Store, topic: Topic, committed: Mapping[int, int]) -> bool:
+    stored = read_so_far(store, topic, committed)
+    return any(stored.get(number, 0) < at <= topic.end[number] for number, at in committed.items())

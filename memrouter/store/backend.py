@@ -54,6 +54,11 @@ class Point:
     def dense(self) -> Dense | None:
         return rows if isinstance(rows := self.vectors.get(DENSE), list) else None
 
+    @classmethod
+    def of(cls, record: Any, payload: Payload | None) -> "Point":
+        """From a record of either client library."""
+        return cls(str(record.id), payload or {}, record.vector or {})
+
 
 class Hit(NamedTuple):
     id: str

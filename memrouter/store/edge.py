@@ -44,11 +44,6 @@ def _selector(fields: Sequence[str] | None) -> bool | list[str]:
     return payload_selector(holding(fields))
 
 
-def _as_point(record: edge.Record) -> Point:
-    vectors: Any = record.vector or {}
-    return Point(str(record.id), unpack(record.payload), vectors)
-
-
 def create_shard(path: Path, size: int) -> edge.EdgeShard:
     passages = edge.MultiVectorConfig(edge.MultiVectorComparator.MaxSim)
     bm25 = edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)
@@ -131,7 +126,7 @@ class EdgeBackend:
     ) -> list[Point]:
         with self._engine() as shard:
             records = shard.retrieve(list(ids), _selector(fields), vectors and [DENSE])
-        return list(map(_as_point, records))
+        return [Point.of(record, unpack(record.payload)) for record in records]
 
     def scroll(
         self, where: Condition, limit: int, start: str | None, fields: Sequence[str] | None = None
@@ -139,7 +134,8 @@ class EdgeBackend:
         request = edge.ScrollRequest(start, limit, _filter(where), _selector(fields))
         with self._engine() as shard:
             records, following = shard.scroll(request)
-        return list(map(_as_point, records)), str(following) if following else None
+        points = [Point.of(record, unpack(record.payload)) for record in records]
+        return points, str(following) if following else None
 
     def count(self, where: Condition) -> int:
         with self._engine() as shard:

@@ -165,7 +165,7 @@ class Conversation(BaseModel):
 
     @property
     def id(self) -> str:
-        return point_id("conversation", self.tenant, self.conversation_id)
+        return chat_key(self.tenant, self.conversation_id)
 
     def skip_to(self, seq: int, window_size: int) -> None:
         """Leaves blanks for the turns before `seq` that are erased, or no longer in the log."""

@@ -41,11 +41,6 @@ def _to_client(vector: Dense | Sparse) -> Any:
     return models.SparseVector(**vector._asdict()) if isinstance(vector, Sparse) else vector
 
 
-def _as_point(record: models.Record) -> Point:
-    vectors: Any = record.vector or {}
-    return Point(str(record.id), record.payload or {}, vectors)
-
-
 def _request_bytes(point: Point) -> int:
     rows: Any = point.vectors.get(DENSE, [])
     return 4 * len(repr(point.payload)) + 24 * sum(map(len, rows))
@@ -136,7 +131,7 @@ class ServerBackend:
             records = self._client.retrieve(
                 self._collection, ids, payload_selector(fields), vectors and [DENSE]
             )
-        return list(map(_as_point, records))
+        return [Point.of(record, record.payload) for record in records]
 
     def scroll(
         self, where: Condition, limit: int, start: str | None, fields: Sequence[str] | None = None
@@ -149,7 +144,8 @@ class ServerBackend:
                 offset=start,
                 with_payload=payload_selector(fields),
             )
-        return list(map(_as_point, records)), str(following) if following else None
+        points = [Point.of(record, record.payload) for record in records]
+        return points, str(following) if following else None
 
     def count(self, where: Condition) -> int:
         with translated_errors():
