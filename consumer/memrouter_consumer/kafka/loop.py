@@ -3,12 +3,11 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import islice
 
 import structlog
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from memrouter.errors import SetupError, Unavailable
 from memrouter.progress import batched
@@ -19,6 +18,7 @@ from memrouter_consumer.kafka.commits import Commits, Handler
 from memrouter_consumer.kafka.ledger import Ledger
 from memrouter_consumer.kafka.membership import instance_id
 from memrouter_consumer.kafka.records import Record
+from memrouter_consumer.kafka.subscription import Subscription
 from memrouter_consumer.settings import Settings
 
 log = structlog.get_logger()
@@ -53,7 +53,6 @@ class Loop:
         self._running: tuple[list[Record], Future[list[Record]]] | None = None
         self._worker = ThreadPoolExecutor(1, handler.topic)
         self._paused = self._commit_failed = self._hurried = False
-        self._callback_error: BaseException | None = None
         self._polled_at = self._committed_at = self._batch_at = time.monotonic()
         self._checked_at = self._started_at = time.monotonic()
         self.assigned = threading.Event()
@@ -85,14 +84,10 @@ class Loop:
         settings, handler = self._settings, self._handler
         self._consumer = make_consumer(settings, handler.group, instance_id(settings), eof=True)
         self._commits = Commits(self._consumer, handler, self._cluster)
-        self._paused = False
+        self._subscription = Subscription(self._consumer)
+        self._paused, self._waiting = False, []
         try:
-            self._consumer.subscribe(
-                [handler.topic],
-                on_assign=self._guarded(self._on_assign),
-                on_revoke=self._guarded(self._on_revoke),
-                on_lost=self._guarded(self._forget),
-            )
+            self._subscription.open(handler.topic, self._on_assign, self._on_revoke, self._forget)
             # What was taken from a deleted topic is nowhere else, so it is seen through.
             while not self._stop.is_set() and not (self._commits.outdated and self._idle):
                 self._poll()
@@ -106,9 +101,7 @@ class Loop:
                 self._start()
             self._commit()
         finally:
-            # Nothing more may be committed, not even by the revoke that closing brings.
-            self._commits.ledger = Ledger()
-            self._consumer.close()
+            self._subscription.close()
 
     @property
     def _ledger(self) -> Ledger:
@@ -144,8 +137,7 @@ class Loop:
             # In one call, since each must win the interpreter back from the working thread.
             for message in self._consumer.consume(max(room - 1, 1), 0):
                 self._take(message)
-        if self._callback_error:
-            raise self._callback_error
+        self._subscription.check()
 
     def _take(self, message: Message) -> None:
         error = message.error()
@@ -209,19 +201,6 @@ class Loop:
             self._commit_failed = True
             log.warning("not committed; will try again", cause=str(error))
         self._committed_at = time.monotonic()
-
-    def _guarded(
-        self, callback: Callable[[list[TopicPartition]], None]
-    ) -> Callable[[Consumer, list[TopicPartition]], None]:
-        """The client garbles an exception from a callback, so the loop raises it instead."""
-
-        def call(_: Consumer, partitions: list[TopicPartition]) -> None:
-            try:
-                callback(partitions)
-            except BaseException as error:
-                self._callback_error = error
-
-        return call
 
     def _on_assign(self, partitions: list[TopicPartition]) -> None:
         while partitions and not self._commits.outdated:
