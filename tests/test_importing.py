@@ -144,6 +144,7 @@ def test_in_json_lines_a_bad_row_spoils_no_other(read):
     ("content", "named"),
     [
         (HEADER + "c,1,Ana,secret,01/02/2024 10:00\n", "log:2: .* ambiguous; set --date-order"),
+        (HEADER + "c,1,Ana,secret,Thu 01/02/2024 10:00\n", "log:2: .* ambiguous"),
         (HEADER + "c,1,A,x,13/02/2024\nc,2,A,x,02/13/2024\n", "log:2: .*line 3; set --date-order"),
         ("24/05/13, 10:00 - A: x\n24/05/14, 10:00 - B: y\n", "start with its year; set --date"),
         (HEADER + 'c,1,Ana,"secret,2024-01-02\nc,2,Ana,x,2024-01-02\n', "log:2: not CSV"),
@@ -173,6 +174,7 @@ def test_a_file_that_cannot_be_read_says_why(read, content, named):
         ("c,1,Ana,secret,45430.5", "ISO 8601"),
         ("c,1,Ana,secret,May 2024", "ISO 8601"),
         ("c,1,Ana,secret,3 May 2024 10:00 CST", "ISO 8601"),
+        ("c,1,Ana,secret,18/05/2024 10:00 GMT+1", "ISO 8601"),
         ("c,1,Ana,secret,31/31/2024", "no such date"),
         ("c,1,Ana", "text"),
     ],
@@ -181,6 +183,23 @@ def test_a_bad_csv_row_is_refused_alone(read, cells, named):
     refused, good = read(f"{HEADER}{cells}\nc,2,Ben,ok,2024-01-02\n")
     assert re.search(f"log:2: .*{named}", refused)
     assert ("secret" not in refused, good.turn_id) == (True, "2")
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("Sat May 18 2024 21:30:00 GMT+0200", "2024-05-18T21:30:00+02:00"),
+        ("Sat May 18 2024 21:30:00 GMT-0400 (Eastern Daylight Time)", "2024-05-18T21:30:00-04:00"),
+        ("18 May 2024 21:30 UTC-5", "2024-05-18T21:30:00-05:00"),
+        ("Thu 01/02/2024 10:00", "2024-02-01T10:00:00+00:00"),
+        ("2024-05-18\xa021:30\xa0UTC", "2024-05-18T21:30:00+00:00"),
+        # Its digits also spell 12 January 1701, 01:23.
+        ("1701011200123", "2023-11-26T15:06:40.123000+00:00"),
+    ],
+)
+def test_a_csv_timestamp_means_what_its_writer_meant(read, written, meant):
+    [turn] = read(f"{HEADER}c,1,Ana,x,{written}\n", date_order="dmy")
+    assert turn.timestamp.isoformat() == meant
 
 
 def test_csv_holds_changes_and_a_typo_cannot_widen_one(read):

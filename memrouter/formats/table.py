@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 from unicodedata import normalize
@@ -31,8 +32,13 @@ _ALIASES = {
 }
 _IDS = ("tenant", "conversation_id", "turn_id", "speaker_id", "reply_to")
 _KEYWORDS = ("type", "role", "remember", "scope")
-_STAMP = re.compile(rf"{DAY}(?:,?\s*{CLOCK})?")
-_NAMED_MONTH = re.compile(r"(?=.*\b\d{4}\b).*[A-Za-z]{3}")
+_DATE = re.compile(rf"(?i:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?{DAY}")
+_STAMP = re.compile(rf"{_DATE.pattern}(?:,?\s*{CLOCK})?")
+# With no month's name, dateutil would guess the order of day and month.
+_NAMED_MONTH = re.compile(
+    r"(?=.*\b\d{4}\b).*(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.IGNORECASE
+)
+_NAMED_OFFSET = re.compile(r"(?:GMT|UTC)([+-][\d:]+)(?: \([^()]*\))?")
 _WHOLE = re.compile(r"\d+\.0")
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
 
@@ -101,7 +107,7 @@ def read_table(text: Text, options: ReadOptions) -> Iterator[Entry]:
     at = columns.index("timestamp") if "timestamp" in columns else len(columns)
     days: dict[str, int] = {}
     for line, cells in rows:
-        if at < len(cells) and (stamp := re.match(DAY, cells[at].strip())):
+        if at < len(cells) and (stamp := _DATE.match(cells[at].strip())):
             days.setdefault(stamp["day"], line)
     order = options.date_order or settle_order(text.name, ((n, day) for day, n in days.items()))
 
@@ -125,7 +131,7 @@ def _fields(columns: list[str], cells: list[str], order: DateOrder) -> JsonObjec
         if column == "text":
             fields[column] = cell
         elif column == "timestamp":
-            fields[column] = _timestamp(value, order)
+            fields[column] = _timestamp(" ".join(value.split()), order)
         elif column in _IDS:
             fields[column] = _id(column, value)
         elif column == "speaker":
@@ -161,12 +167,13 @@ def _timestamp(value: str, order: DateOrder) -> str | datetime:
             return parse_timestamp(moment, UTC)
         except ValueError:
             return value
-    try:
-        return datetime.fromisoformat(value)
-    except ValueError:
-        pass
+    if not value.isdecimal():  # Some Unix times would pass for ISO 8601 with no separators.
+        with suppress(ValueError):
+            return datetime.fromisoformat(value)
     if stamp := _STAMP.fullmatch(value):
         return local_time(stamp, order)
+    # dateutil takes GMT+2 for two hours behind, as POSIX does.
+    value = _NAMED_OFFSET.sub(r"\1", value)
     return _with_named_month(value) if len(value) < 60 and _NAMED_MONTH.match(value) else value
 
 
