@@ -154,6 +154,7 @@ def test_in_json_lines_a_bad_row_spoils_no_other(read):
         (JSONL.encode("utf-16-le"), "--encoding"),
         (gzip.compress(table().encode())[:-12], "damaged"),
         (zipped({"a.txt": "x"})[:-9], "damaged"),
+        (zipped({"Zoe.txt": JSONL}).replace(b"Zoe", "Zoë".encode("cp437")), "names .* unpack it"),
         (zipped({"xl/workbook.xml": "<x/>"}), "as CSV"),
         ('[\n\n{"text": secret}\n]', "not valid JSON near line 3"),
         ('{\n"text": "secret"}', "one line"),
@@ -275,6 +276,11 @@ def test_whatsapp_on_android(read):
     assert len(set(ids(turns))) == 4
 
 
+def test_no_break_spaces_make_no_new_speaker_and_hide_no_placeholder(read):
+    assert read(ANDROID.replace("was deleted", "was\xa0deleted")) == read(ANDROID)
+    assert said(read(HEADER + "c,1,Ana\xa0Reis,x,2024-01-02\n")) == [("Ana Reis", "x")]
+
+
 def test_whatsapp_on_ios(read):
     turns = read(zipped({"_chat.txt": IOS, "shared notes.txt": "x"}))
     assert said(turns) == [
@@ -374,6 +380,10 @@ def test_telegram_chat(read):
     assert (poll.speaker, poll.attachments[0].description) == ("user0", "When? / June")
     assert (liked.text, "message 7" in refused, "secret" in refused) == ("liked", True, False)
     assert read(json.dumps(dict(reversed(TELEGRAM.items())))) == read(TELEGRAM)
+
+
+def test_telegram_ids_written_as_floats_are_the_same_ids(read):
+    assert read(json.loads(json.dumps(TELEGRAM), parse_int=float)) == read(TELEGRAM)
 
 
 def test_telegram_account(read):

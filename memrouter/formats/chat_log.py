@@ -71,8 +71,11 @@ def _of_zip(name: str, file: IO[bytes], stack: ExitStack) -> Members:
     if not file.seekable():  # A zip's index is at its end.
         shutil.copyfileobj(file, copy := stack.enter_context(TemporaryFile()))  # noqa: SIM115
         file = copy
-    # Slack writes names in UTF-8 without saying so.
-    archive = stack.enter_context(ZipFile(file, metadata_encoding="utf-8"))
+    try:
+        # Slack writes names in UTF-8 without saying so.
+        archive = stack.enter_context(ZipFile(file, metadata_encoding="utf-8"))
+    except UnicodeDecodeError:
+        raise SetupError(f"{name} has file names that are not UTF-8; unpack it first") from None
     files = [each for each in archive.infolist() if not each.is_dir()]
     if any(each.flag_bits & 1 for each in files):
         raise SetupError(f"{name} has a password; unpack it first")

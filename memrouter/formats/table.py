@@ -135,7 +135,7 @@ def _fields(columns: list[str], cells: list[str], order: DateOrder) -> JsonObjec
         elif column in _IDS:
             fields[column] = _id(column, value)
         elif column == "speaker":
-            fields[column] = normalize("NFC", value)
+            fields[column] = " ".join(normalize("NFC", value).split())
         elif column in _KEYWORDS:
             fields[column] = value.casefold()
         elif column in ("attachments", "metadata"):

@@ -72,7 +72,7 @@ def _said(stamp: re.Match[str], rest: str) -> tuple[str, str] | None:
             body = _IOS_MEDIA.sub("", body)
     body = _ANDROID_MEDIA.sub("", body.lstrip("\u200e\u200f")).strip()
     speaker = " ".join(normalize("NFC", _MARKS.sub("", named[1])).removeprefix("~").split())
-    return None if body in _GONE else (speaker, body)
+    return None if body.replace("\xa0", " ") in _GONE else (speaker, body)
 
 
 def _turns(text: Text, style: re.Pattern[str], order: DateOrder) -> Iterator[Entry]:
