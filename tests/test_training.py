@@ -81,6 +81,18 @@ def test_the_threshold_meets_its_goal_on_the_validation_conversations(tmp_path, 
     assert kept == pytest.approx(share, abs=0.03)
 
 
+def test_the_threshold_allows_for_long_turns_being_judged_by_sentence(tmp_path):
+    rows = corpus_rows("work")
+    small_talk = " ".join(row["text"] for row in rows if row["label"]["op"] == "NOOP")[:450]
+    rows = [row | {"text": f"{small_talk}. {row['text']}"} for row in rows[:400]]
+    files = [write_rows(tmp_path / "labels.jsonl", rows)]
+    bundle = train(files, read_recipe("default", epochs=1, store_share=0.4), tmp_path / "r", CPU)
+    cases = [example.case for example in split(read_examples(files, 8), ["en"]).validation]
+    verdicts = Router(str(tmp_path / "r"), CPU).judge(cases)
+    kept = sum(verdict.admits(bundle.threshold) for verdict in verdicts) / len(verdicts)
+    assert kept == pytest.approx(0.4, abs=0.03)
+
+
 def test_the_papers_shapes_train_about_twelve_million_parameters():
     config = transformers.Qwen2Config(
         hidden_size=3584, num_attention_heads=28, num_key_value_heads=4

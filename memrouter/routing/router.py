@@ -76,9 +76,7 @@ def _logits(inputs: Inputs, model: RouterModel, views: Iterable[View]) -> NDArra
     return np.concatenate([part.cpu().numpy() for part in started], dtype=np.float64)
 
 
-def predict(
-    inputs: Inputs, model: RouterModel, cases: Sequence[Case], by_sentence: bool = False
-) -> list[tuple[float, int]]:
+def predict(inputs: Inputs, model: RouterModel, cases: Sequence[Case]) -> list[tuple[float, int]]:
     """Each case's probability of ADD and the index of its content type."""
     if not cases:
         return []
@@ -88,7 +86,7 @@ def predict(
         start = 0
         for case in cases:
             own = [whole := inputs.view(case)]
-            if by_sentence and len(case.text) > PASSAGE_BYTES and not case.is_machine:
+            if len(case.text) > PASSAGE_BYTES and not case.is_machine:
                 # Small talk can drown the one fact in a person's long turn.
                 sentences = dict.fromkeys(split_sentences(case.text))
                 own += [whole._replace(passages=split_passages(each)) for each in sentences]
@@ -130,7 +128,7 @@ class Router:
                 encoder.table = pooling.fold(encoder.table)
 
     def judge(self, cases: Sequence[Case]) -> list[Verdict]:
-        results = predict(self._inputs, self._model, cases, by_sentence=True)
+        results = predict(self._inputs, self._model, cases)
         understand = self._languages.understand
         return [
             Verdict(round(score, 4), CONTENT_TYPES[kind], understand(case.text))
