@@ -5,6 +5,7 @@ import pytest
 from memrouter.evaluation.comparison import Comparison
 from memrouter.evaluation.datasets import read_dataset
 from memrouter.evaluation.metrics import answer_f1
+from memrouter.routing.router import Router
 from memrouter.settings import MemorySettings
 from tests.support.chat import ROOT
 from tests.support.programs import run
@@ -80,6 +81,21 @@ def test_the_matched_comparison_as_table_json_and_plot(locomo, tmp_path):
         1,
     )
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_another_router_judges_each_turn_once(locomo, monkeypatch):
+    dataset, judge, seen = read_dataset(locomo), Router.judge, []
+
+    def watched(router, cases):
+        seen.extend(case.text for case in cases)
+        return judge(router, cases)
+
+    comparison = Comparison(dataset, MemorySettings(), "admission")
+    [main] = comparison.run("router")
+    monkeypatch.setattr(Router, "judge", watched)
+    [other] = comparison.run("router:default")
+    assert seen.count(dataset.turns[-1].text) == 1
+    assert (other.stored, other.evidence_kept) == (main.stored, main.evidence_kept)
 
 
 def test_answers_on_group_and_work_chats():

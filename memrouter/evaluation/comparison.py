@@ -26,6 +26,7 @@ from memrouter.models.generator import Generator
 from memrouter.models.lineup import Lineup, new_manifest
 from memrouter.progress import Track, in_batches, quietly
 from memrouter.retrieval.fusion import Weights
+from memrouter.routing.cases import Case
 from memrouter.routing.router import Router
 from memrouter.settings import MemorySettings
 from memrouter.training.labels import as_cases
@@ -71,9 +72,11 @@ class Comparison:
             keep = [True] * len(turns)
         elif policy in RANKED:
             keep = top_share(policy, turns, self._cases, fmean(self._kept_by_router))
-        elif kind in ("router", "llm") and name:
-            decide = self._other_router(name) if kind == "router" else self._llm(name)
-            keep = self._decide_all(decide)
+        elif kind == "router" and name:
+            decide, keep = self._other_router(name)
+        elif kind == "llm" and name:
+            decide = self._llm(name)
+            keep = self._for_all_cases(decide)
         else:
             known = ", ".join(POLICIES)
             raise SetupError(f"no policy {policy}; choose from {known}, router:BUNDLE, llm:MODEL")
@@ -93,22 +96,24 @@ class Comparison:
 
     @cached_property
     def _kept_by_router(self) -> list[bool]:
-        return self._decide_all(self._router)
+        return self._for_all_cases(self._router)
 
-    def _other_router(self, name: str) -> Decide:
+    def _other_router(self, name: str) -> tuple[Decide, list[bool]]:
         """At the threshold that stores as much as the main router does."""
         router = Router(name, self._models.runtime)
-        scores = sorted(v.score if v.understood else 1 for v in router.judge(self._cases))
-        return by_router(router, scores[-max(sum(self._kept_by_router), 1)])
+        verdicts = self._for_all_cases(router.judge)
+        scores = sorted(v.score if v.understood else 1 for v in verdicts)
+        threshold = scores[-max(sum(self._kept_by_router), 1)]
+        return by_router(router, threshold), [v.admits(threshold) for v in verdicts]
 
     def _llm(self, name: str) -> Decide:
         if self.settings.reader_url:
             return by_generation(Endpoint.of_reader(self.settings, name))
         return by_generation(Generator(name, self._models.runtime))
 
-    def _decide_all(self, decide: Decide) -> list[bool]:
+    def _for_all_cases(self, work: Callable[[Sequence[Case]], list[R]]) -> list[R]:
         batches = self.track(in_batches(self._cases, 256), "Routing")
-        return [keep for batch in batches for keep in decide(batch)]
+        return [each for batch in batches for each in work(batch)]
 
     def _ask(self, admitted: Result, keep: Sequence[bool]) -> Iterator[Result]:
         pairs = [p for p in self.dataset.questions if self.mode == "answer" or p[1].answerable]
