@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from memrouter.errors import ReaderFailed
 from memrouter.models.endpoint import Endpoint
 from memrouter.training.labels import read_labelled
 from memrouter.training.teacher import label_turns
@@ -61,6 +62,18 @@ def test_an_invalid_label_is_not_written_and_is_retried_in_place(endpoint, tmp_p
         ("4", "ADD"),
     ]
     assert "PIN" not in json.dumps(endpoint.requests)
+
+
+def test_one_turn_that_the_teacher_refuses_holds_up_no_other(endpoint, tmp_path):
+    turns = [turn(n, f"note {n}") for n in range(6)]
+    teacher, out = Endpoint(endpoint.url, "m", None, 60, 0), tmp_path / "labels.jsonl"
+    endpoint.reply = lambda request: (
+        400 if json.loads(prompt_of(request))["turn"]["text"] == "note 1" else '{"label": "none"}'
+    )
+    assert label_turns(turns, teacher, out, 1) == {"resumed": 0, "labelled": 5, "invalid": 1}
+    with pytest.raises(ReaderFailed, match="answered 400"):
+        label_turns(turns, teacher, out, 1)
+    assert [said.turn_id for said in read_labelled(out)] == ["0", "2", "3", "4", "5"]
 
 
 def test_memories_are_quoted_as_data_with_their_dates_resolved(remote, endpoint):

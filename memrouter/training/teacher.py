@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from memrouter.errors import SetupError
+from memrouter.errors import ReaderFailed, SetupError
 from memrouter.files import write_atomically
 from memrouter.messages import CONTENT_TYPES, Turn
 from memrouter.models.endpoint import Endpoint
@@ -92,18 +92,29 @@ def label_turns(
             if _key(turn) in labels
         )
 
+    def ask(pair: tuple[Turn, Case]) -> Label | ReaderFailed | None:
+        try:
+            return ask_teacher(teacher, pair[1])
+        except ReaderFailed as error:
+            return error
+
     tally = Counter(resumed=len(labels), labelled=0, invalid=0)
     write_atomically(out, rows(pairs))
     with ThreadPoolExecutor(concurrency) as threads, out.open("a", encoding="utf-8") as file:
         todo = [pair for pair in pairs if _key(pair[0]) not in labels]
         for batch in track(in_batches(todo, 4 * concurrency), "Labelling"):
-            replies = threads.map(lambda pair: ask_teacher(teacher, pair[1]), batch)
-            for pair, label in zip(batch, replies, strict=True):
-                tally["labelled" if label else "invalid"] += 1
-                if label:
-                    labels[_key(pair[0])] = label
+            failures = []
+            for pair, reply in zip(batch, threads.map(ask, batch), strict=True):
+                tally["labelled" if isinstance(reply, Label) else "invalid"] += 1
+                if isinstance(reply, Label):
+                    labels[_key(pair[0])] = reply
                     file.write(rows([pair]))
                     file.flush()
+                elif reply:
+                    failures.append(reply)
+            # One turn may be too long or be filtered, and must not stop every run at its place.
+            if len(failures) == len(batch):
+                raise failures[0]
     # A retried turn was appended out of place, and the router learns from the order.
     write_atomically(out, rows(pairs))
     return tally
