@@ -121,6 +121,23 @@ def test_every_record_ends_as_a_decision_or_a_dead_letter(bench, monkeypatch):
     assert bench.ingest_lag(service.memory.store.manifest.generation) == 0
 
 
+def test_a_turn_that_the_server_refuses_holds_up_no_other(bench, qdrant_url, monkeypatch):
+    # Qdrant takes fewer than 2**20 values for a point, which a wide encoder can exceed.
+    monkeypatch.setattr(
+        "memrouter.writing.indexer.split_passages",
+        lambda text: [text] * (2**20 // 384 + 1 if text == "vast" else 1),
+    )
+    shared = bench.settings(store=qdrant_url, collection=bench.fields["topic_prefix"], threshold=0)
+    ensure_topics(shared)
+    bench.produce(bench.topics.turns, row(1, "I keep bees."), row(2, "vast"), row(3, "And hens."))
+    with running(shared, ["ingest"]) as service:
+        [letter] = bench.wait_for(bench.topics.dead_letters, 1)
+        assert [d["turn_id"] for d in bench.wait_for(bench.topics.decisions, 2)] == ["1", "3"]
+        assert [each.turn_id for each in service.memory.export()] == ["1", "3"]
+    assert letter["offset"] == 1
+    assert "Qdrant refuses" in letter["reason"]
+
+
 def test_a_broken_model_stops_the_worker_and_blames_no_record(bench, monkeypatch):
     with pytest.raises(ZeroDivisionError), running(bench.settings(), ["ingest"]) as service:
         monkeypatch.setattr(service.memory.models.router, "judge", lambda cases: 1 / 0)

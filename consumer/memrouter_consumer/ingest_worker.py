@@ -51,17 +51,20 @@ class IngestWorker:
     ) -> list[Outcome]:
         try:
             return self._generation.apply([event for _, events in batch for event in events])
+        except BadRecord as error:
+            cause = str(error)
         except MemRouterError:
             raise
         except Exception as error:
-            crash = locate_crash(error)
+            cause = locate_crash(error)
 
-        # Halving finds a record that breaks a model, and relieves a GPU that ran out of memory.
+        # Halving finds a record that breaks a model or that the store refuses, and relieves a GPU
+        # that ran out of memory.
         if half := len(batch) // 2:
             return self._apply(batch[:half], refusals) + self._apply(batch[half:], refusals)
         # If harmless input fails too, the record is not to blame, and the worker stops instead.
         self._generation.models.prepare_to_write()
-        refusals.append((batch[0][0], f"processing failed: {crash}"))
+        refusals.append((batch[0][0], f"processing failed: {cause}"))
         return []
 
     def announce(

@@ -8,7 +8,7 @@ from qdrant_client import QdrantClient, models
 from qdrant_client.common.client_exceptions import ResourceExhaustedResponse
 from qdrant_client.http.exceptions import ResponseHandlingException, UnexpectedResponse
 
-from memrouter.errors import SetupError, Unavailable, first_line
+from memrouter.errors import BadRecord, SetupError, Unavailable, first_line
 from memrouter.progress import batched
 from memrouter.settings import MemorySettings
 from memrouter.store.backend import (
@@ -47,13 +47,16 @@ def _request_bytes(point: Point) -> int:
 
 
 @contextmanager
-def translated_errors() -> Iterator[None]:
+def translated_errors(writing: bool = False) -> Iterator[None]:
     try:
         yield
     except UnexpectedResponse as error:
         # The body is left out: it can quote the request, and so chat text.
         if error.status_code in (401, 403):
             raise SetupError("Qdrant refused the credentials; check qdrant_api_key") from None
+        if writing and error.status_code == 422:
+            # The points themselves are at fault, so a retry would hold up the log for ever.
+            raise BadRecord("Qdrant refuses a turn's vectors as invalid or too many") from None
         raise Unavailable(f"Qdrant answered {error.status_code} {error.reason_phrase}") from None
     except (ResponseHandlingException, ResourceExhaustedResponse) as error:
         raise Unavailable(
@@ -113,7 +116,7 @@ class ServerBackend:
                 )
                 for point in request
             ]
-            with translated_errors():
+            with translated_errors(writing=True):
                 result = self._client.upsert(
                     self._collection,
                     rows,
