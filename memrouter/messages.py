@@ -43,6 +43,17 @@ def _last_time(value: object, info: ValidationInfo) -> datetime:
     return parse_timestamp(value, info.context or UTC, end_of_day=True)
 
 
+def whole(value: object) -> object:
+    """A data frame writes the id 2 as 2.0 once its column has a gap."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _id(value: object) -> object:
+    if isinstance(value, float) and abs(value) >= 2**53:
+        raise ValueError("is a number that may have been rounded; write the id as a string")
+    return whole(value)
+
+
 _TIME_INPUT = WithJsonSchema({"type": ["string", "number"]}, mode="validation")
 Time = Annotated[datetime, BeforeValidator(_time), _TIME_INPUT]
 # As an upper bound, a bare date includes that whole day.
@@ -50,6 +61,7 @@ LastTime = Annotated[datetime, BeforeValidator(_last_time), _TIME_INPUT]
 Id = Annotated[
     str,
     StringConstraints(min_length=1, max_length=MAX_ID_LENGTH),
+    BeforeValidator(_id),
     WithJsonSchema(
         {"type": ["string", "number"], "minLength": 1, "maxLength": MAX_ID_LENGTH},
         mode="validation",

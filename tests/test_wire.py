@@ -42,6 +42,13 @@ def test_numbers_are_ids_and_unknown_fields_are_ignored():
     assert (event.conversation_id, event.turn_id) == ("7", "12")
 
 
+def test_an_id_that_a_data_frame_made_a_float_is_the_same_id():
+    event = Wire().event(row(1, "hi", turn_id=1.5, reply_to=12.0, speaker_id=2**60 + 1))
+    assert (event.turn_id, event.reply_to, event.speaker_id) == ("1.5", "12", str(2**60 + 1))
+    with pytest.raises(BadRecord, match=r"speaker_id: .* rounded"):
+        Wire().event(row(1, "hi", speaker_id=float(2**60 + 1)))
+
+
 def test_a_derived_id_tells_repeats_from_new_turns():
     def derived(number, text):
         return Wire().event(row(number, text, turn_id=None)).turn_id

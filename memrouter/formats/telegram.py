@@ -19,7 +19,7 @@ from memrouter.formats.entries import (
     within,
 )
 from memrouter.formats.text import Text
-from memrouter.messages import JsonObject
+from memrouter.messages import JsonObject, whole
 
 _CHAT_PATHS = ("", "chats.list.item.", "left_chats.list.item.")
 _WATCHED = {
@@ -38,11 +38,6 @@ class _Chat:
     length: int | None = 0
 
 
-def _whole(value: Any) -> Any:
-    """A tool that rewrites an export may turn the id 2 into 2.0."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
 def _chats(text: Text) -> list[_Chat]:
     """A first pass, since only this tells where one chat's messages end."""
     chats: list[_Chat] = []
@@ -58,7 +53,7 @@ def _chats(text: Text) -> list[_Chat]:
         if part == "messages.item":
             chat.length = (chat.length or 0) + 1
         elif part != "messages":
-            chat.about[part] = _whole(value)
+            chat.about[part] = whole(value)
         elif not path and {"id", "type"} <= chat.about.keys():
             return [_Chat(path, chat.about, None)]
         else:
@@ -103,7 +98,7 @@ def _events(message: JsonObject, chat: _Chat, ids: TurnIds) -> list[JsonObject]:
         return []
     sent = message.get("date_unixtime") or message.get("date")
     turn = {
-        "turn_id": _whole(message["id"]) if "id" in message else ids.next(sent, text),
+        "turn_id": message["id"] if "id" in message else ids.next(sent, text),
         # A deleted account has no name.
         "speaker": message.get("from") or message.get("from_id") or chat.about.get("name"),
         "speaker_id": message.get("from_id"),
@@ -112,7 +107,7 @@ def _events(message: JsonObject, chat: _Chat, ids: TurnIds) -> list[JsonObject]:
         "attachments": attachments or None,
     }
     if "reply_to_peer_id" not in message:
-        turn["reply_to"] = _whole(message.get("reply_to_message_id"))
+        turn["reply_to"] = message.get("reply_to_message_id")
     if chat.about.get("type") == "bot_chat" and turn["speaker_id"] == f"user{chat.about.get('id')}":
         turn["role"] = "assistant"
     # A reaction sets `edited` too, and old exports write 1970 for never.

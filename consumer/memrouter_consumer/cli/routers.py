@@ -46,7 +46,7 @@ def label(
     tally = label_turns(turns, endpoint, out, concurrency, track)
     print(json.dumps({**tally, "refused": reading.refused}))
     if tally["invalid"]:
-        complain(f"{tally['invalid']} replies were not labels; run this again to retry those turns")
+        complain(f"{tally['invalid']} turns got no label; run this again to retry them")
     raise Exit(int(tally["invalid"] + reading.refused > 0))
 
 
