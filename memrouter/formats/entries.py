@@ -94,6 +94,11 @@ def edit_of(turn: JsonObject, timestamp: object) -> JsonObject:
     }
 
 
+def plain_name(name: str) -> str:
+    """So that one speaker stays one, however a file writes accents and spaces."""
+    return " ".join(normalize("NFC", name).split())
+
+
 def converted(
     place: str, item: object, convert: Callable[[JsonObject], list[JsonObject]]
 ) -> list[Entry]:

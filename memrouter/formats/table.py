@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
-from unicodedata import normalize
 
 from pydantic_core import from_json
 
 from memrouter.errors import BadRecord, SetupError
-from memrouter.formats.entries import DateOrder, Entry, ReadOptions
+from memrouter.formats.entries import DateOrder, Entry, ReadOptions, plain_name
 from memrouter.formats.local_dates import CLOCK, DAY, local_time, settle_order
 from memrouter.formats.text import Text
 from memrouter.messages import MAX_RECORD_BYTES, Forget, JsonObject, Turn
@@ -135,7 +134,7 @@ def _fields(columns: list[str], cells: list[str], order: DateOrder) -> JsonObjec
         elif column in _IDS:
             fields[column] = _id(column, value)
         elif column == "speaker":
-            fields[column] = " ".join(normalize("NFC", value).split())
+            fields[column] = plain_name(value)
         elif column in _KEYWORDS:
             fields[column] = value.casefold()
         elif column in ("attachments", "metadata"):

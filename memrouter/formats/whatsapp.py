@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from unicodedata import normalize
 
 from memrouter.errors import BadRecord
 from memrouter.formats.entries import (
@@ -12,6 +11,7 @@ from memrouter.formats.entries import (
     TurnIds,
     fingerprint,
     opening,
+    plain_name,
     within,
 )
 from memrouter.formats.local_dates import CLOCK, DAY, local_time, settle_order
@@ -71,7 +71,7 @@ def _said(stamp: re.Match[str], rest: str) -> tuple[str, str] | None:
         if stamp["media"] == "\u200e":
             body = _IOS_MEDIA.sub("", body)
     body = _ANDROID_MEDIA.sub("", body.lstrip("\u200e\u200f")).strip()
-    speaker = " ".join(normalize("NFC", _MARKS.sub("", named[1])).removeprefix("~").split())
+    speaker = plain_name(_MARKS.sub("", named[1]).removeprefix("~"))
     return None if body.replace("\xa0", " ") in _GONE else (speaker, body)
 
 
