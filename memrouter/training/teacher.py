@@ -98,14 +98,13 @@ def label_turns(
         except ReaderFailed as error:
             return error
 
-    tally = Counter(resumed=len(labels), labelled=0, invalid=0)
+    resumed = len(labels)
     write_atomically(out, rows(pairs))
     with ThreadPoolExecutor(concurrency) as threads, out.open("a", encoding="utf-8") as file:
         todo = [pair for pair in pairs if _key(pair[0]) not in labels]
         for batch in track(in_batches(todo, 4 * concurrency), "Labelling"):
             failures = []
             for pair, reply in zip(batch, threads.map(ask, batch), strict=True):
-                tally["labelled" if isinstance(reply, Label) else "invalid"] += 1
                 if isinstance(reply, Label):
                     labels[_key(pair[0])] = reply
                     file.write(rows([pair]))
@@ -117,4 +116,6 @@ def label_turns(
                 raise failures[0]
     # A retried turn was appended out of place, and the router learns from the order.
     write_atomically(out, rows(pairs))
-    return tally
+    return Counter(
+        resumed=resumed, labelled=len(labels) - resumed, invalid=len(pairs) - len(labels)
+    )
