@@ -17,6 +17,8 @@ log = structlog.get_logger()
 
 # Seconds to wait for one reply from a broker.
 TIMEOUT = 10
+# How long a producer waits to fill a request.
+LINGER_MS = 5
 
 
 class _Logger:
@@ -42,7 +44,7 @@ def make_admin(settings: Settings, **options: Any) -> AdminClient:
     return _make(AdminClient, settings, options)
 
 
-def make_producer(settings: Settings, linger_ms: int = 5) -> Producer:
+def make_producer(settings: Settings, linger_ms: int = LINGER_MS) -> Producer:
     defaults = {
         "enable.idempotence": True,
         # Java's partitioner, so that mixed producers agree on a conversation's partition.

@@ -7,7 +7,7 @@ from functools import partial
 from confluent_kafka import KafkaError, KafkaException
 
 from memrouter.errors import SetupError, Unavailable
-from memrouter_consumer.kafka.clients import make_producer
+from memrouter_consumer.kafka.clients import LINGER_MS, make_producer
 from memrouter_consumer.settings import Settings
 
 _BACKLOG = 20_000
@@ -24,7 +24,7 @@ class Outgoing:
 
 
 class Outbox:
-    def __init__(self, settings: Settings, linger_ms: int = 5) -> None:
+    def __init__(self, settings: Settings, linger_ms: int = LINGER_MS) -> None:
         self._producer = make_producer(settings, linger_ms)
         self._failed: deque[tuple[Outgoing, KafkaError]] = deque()
 
