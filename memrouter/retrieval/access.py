@@ -64,8 +64,6 @@ def searchable_contexts(memories: AllOf, question: Question) -> AllOf:
 
 
 def may_see(question: Question, conversation_id: str, said: Context | TurnRecord) -> bool:
-    if not question.visible and not question.timestamp:
-        return True
     assert said.timestamp
     since, until = _bounds(question, conversation_id)
     return (since is None or micros(said.timestamp) >= since) and (
